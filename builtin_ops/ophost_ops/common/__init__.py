@@ -1,0 +1,1 @@
+"""Pieces that several families share. No operator is registered here."""

@@ -1,0 +1,5 @@
+"""The layers of neural networks."""
+
+from ophost import import_submodules
+
+import_submodules(__name__)

@@ -1,0 +1,5 @@
+"""Weight updates."""
+
+from ophost import import_submodules
+
+import_submodules(__name__)

@@ -1,0 +1,5 @@
+"""8-bit arithmetic."""
+
+from ophost import import_submodules
+
+import_submodules(__name__)

@@ -1,0 +1,5 @@
+"""Operators on sequences."""
+
+from ophost import import_submodules
+
+import_submodules(__name__)

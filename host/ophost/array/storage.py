@@ -1,0 +1,29 @@
+"""What all views of one buffer share: enough to know whether its contents have changed."""
+
+import zlib
+
+from ophost.runtime.dtypes import Array
+
+
+class Storage:
+    # Class-level defaults and no __init__, as one is made for every result.
+    version = 0  # goes up with each write
+    exposed = False  # code outside ophost can write to it unseen
+    viewed = False  # more than one NDArray writes to it
+    saved = False  # a tape has relied on its contents
+    lent: dict[tuple[int, int], tuple[Array, int]] | None = None
+
+    def expose(self, data: Array) -> None:
+        """Note that `data`, a part of this storage, is being handed to another library."""
+        self.exposed = True
+        if self.saved:
+            # Later tapes copy what they save, but an earlier one still points here. A checksum
+            # lets it tell a borrower that only read from one that wrote.
+            self.lent = self.lent or {}
+            part = (data.ctypes.data, data.nbytes)
+            if part not in self.lent:
+                self.lent[part] = (data, zlib.crc32(data.data))
+
+    def changed_by_borrower(self) -> bool:
+        parts = list((self.lent or {}).values())
+        return any(zlib.crc32(data.data) != checksum for data, checksum in parts)

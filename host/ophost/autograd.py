@@ -1,0 +1,271 @@
+"""Record calls, and compute gradients through them. The two modes are per thread."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ophost.array.creation import ones, zeros
+from ophost.array.ndarray import NDArray, copy_of
+from ophost.contract.saving import Guard, check_intact, save
+from ophost.dispatch.tape import Leaf, Node, gradients, leaf_of
+from ophost.errors import ContractError, GradientError, InputError, ParameterError, ShapeError
+from ophost.registry.host import current_host
+from ophost.runtime.modes import ModeScope, this_thread
+
+__all__ = [
+    "Function",
+    "backward",
+    "grad",
+    "is_recording",
+    "is_training",
+    "mark_variables",
+    "pause",
+    "predict_mode",
+    "record",
+    "set_recording",
+    "set_training",
+    "train_mode",
+]
+
+Arrays = NDArray | Sequence[NDArray]
+
+
+def record(train_mode: bool = True) -> ModeScope:
+    """Inside the `with` block, record calls for `backward`."""
+    return ModeScope(True, train_mode)
+
+
+def pause(train_mode: bool = False) -> ModeScope:
+    """Inside the `with` block, record nothing."""
+    return ModeScope(False, train_mode)
+
+
+def train_mode() -> ModeScope:
+    """Inside the `with` block, operators get `is_train=True`."""
+    return ModeScope(None, True)
+
+
+def predict_mode() -> ModeScope:
+    """Inside the `with` block, operators get `is_train=False`."""
+    return ModeScope(None, False)
+
+
+def is_recording() -> bool:
+    return this_thread.modes.recording
+
+
+def is_training() -> bool:
+    return this_thread.modes.training
+
+
+def set_recording(is_recording: bool) -> bool:
+    """Turn recording on or off. Returns what it was."""
+    previous, this_thread.modes.recording = this_thread.modes.recording, bool(is_recording)
+    return previous
+
+
+def set_training(train_mode: bool) -> bool:
+    """Turn the training mode on or off. Returns what it was."""
+    previous, this_thread.modes.training = this_thread.modes.training, bool(train_mode)
+    return previous
+
+
+def _listed(arrays: Any) -> list[Any]:
+    return list(arrays) if isinstance(arrays, list | tuple) else [arrays]
+
+
+def mark_variables(
+    variables: Arrays, gradients: Arrays, grad_reqs: str | Sequence[str] = "write"
+) -> None:
+    """Have `backward` put each variable's gradient in the given array: write, add or null."""
+    arrays, buffers = _listed(variables), _listed(gradients)
+    requests = [grad_reqs] * len(arrays) if isinstance(grad_reqs, str) else list(grad_reqs)
+    if not len(arrays) == len(buffers) == len(requests):
+        raise InputError("each variable needs one gradient array and one request")
+    for array, buffer, request in zip(arrays, buffers, requests, strict=True):
+        if request not in ("write", "add", "null"):
+            raise ParameterError(f"grad_req should be write, add or null, but is {request!r}")
+        if buffer.shape != array.shape:
+            raise ShapeError(f"the gradient array should be {array.shape}, but is {buffer.shape}")
+        array._entry = None
+        if request != "null":
+            Leaf(array, buffer, request)
+
+
+def attach_grad(array: NDArray, grad_req: str = "write", stype: str | None = None) -> None:
+    """Have `backward` compute this array's gradient, into `grad`. Detaches it from any tape."""
+    if stype not in (None, "default"):
+        raise ParameterError(f"stype should be 'default', but is {stype!r}")
+    mark_variables(array, zeros(array.shape, array.context, array.dtype), grad_req)
+
+
+def attached_grad(array: NDArray) -> NDArray | None:
+    """The array that `backward` puts this one's gradient in, if one is attached."""
+    leaf = leaf_of(array)
+    return leaf.grad if leaf else None
+
+
+def _run_tape(
+    heads: Arrays, head_grads: Any, retain: bool, training: bool, targets: Any = None
+) -> dict[Node, list[NDArray | None]]:
+    arrays = _listed(heads)
+    given = [None] * len(arrays) if head_grads is None else _listed(head_grads)
+    if len(given) != len(arrays):
+        raise InputError(f"there are {len(arrays)} heads, but {len(given)} head gradients")
+    if not all(isinstance(head, NDArray) for head in arrays):
+        raise InputError("only an NDArray has a gradient. Make the inputs with nd.array().")
+    if not any(head._entry for head in arrays):
+        raise GradientError(
+            "this array was not recorded. Call attach_grad() on an input, then compute the "
+            "result inside `with autograd.record():`."
+        )
+    seeds = [_seed(head, seed) for head, seed in zip(arrays, given, strict=True)]
+    with ModeScope(False, training):
+        return gradients([head._entry for head in arrays], seeds, retain, targets)
+
+
+def _seed(head: NDArray, given: Any) -> NDArray:
+    if given is None:
+        return ones(head.shape, head.context, head.dtype)._read_only()
+    data = given._data if isinstance(given, NDArray) else np.asarray(given)
+    if data.shape != head.shape:
+        raise ShapeError(f"the head gradient should be {head.shape}, but is {data.shape}")
+    if isinstance(given, NDArray) and given._spec is head._spec:
+        return given._read_only()
+    return copy_of(data, head.context, head._spec.dtype)._read_only()
+
+
+def backward(
+    heads: Arrays, head_grads: Any = None, retain_graph: bool = False, train_mode: bool = True
+) -> None:
+    """Compute the gradients of the heads into every attached `grad` that they depend on.
+
+    Head gradients default to ones. If an operator fails, no `grad` is changed.
+    """
+    reached = _run_tape(heads, head_grads, retain_graph, train_mode)
+    leaves = [
+        (n, n.grad, g) for n, (g,) in reached.items() if isinstance(n, Leaf) and n.grad is not None
+    ]
+    # A head gradient may be one of the arrays about to be written, and passed through unchanged.
+    seeds = [] if head_grads is None else _listed(head_grads)
+    written = {id(buffer._storage) for _, buffer, _ in leaves}
+    if any(isinstance(seed, NDArray) and id(seed._storage) in written for seed in seeds):
+        leaves = [(leaf, buffer, None if g is None else g._copy()) for leaf, buffer, g in leaves]
+    for leaf, buffer, gradient in leaves:
+        if leaf.request == "write":
+            buffer._assign(0 if gradient is None else gradient)
+        elif gradient is not None:
+            data = buffer._for_writing()
+            with np.errstate(all="ignore"):
+                data += gradient._data
+
+
+def backward_from(
+    array: NDArray, out_grad: Any = None, retain_graph: bool = False, train_mode: bool = True
+) -> None:
+    """Compute this array's gradients, as `autograd.backward` does."""
+    backward([array], [out_grad], retain_graph, train_mode)
+
+
+def grad(
+    heads: Arrays,
+    variables: Arrays,
+    head_grads: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    train_mode: bool = True,
+) -> Any:
+    """The gradients of the heads with respect to `variables`, as new arrays. No `grad` changes."""
+    if create_graph:
+        raise GradientError("second-order gradients (create_graph=True) are not supported")
+    arrays = _listed(variables)
+    if not all(isinstance(array, NDArray) and array._entry for array in arrays):
+        raise GradientError("each variable needs attach_grad() before it is used in a recording")
+    nodes = {array._entry[0] for array in arrays}
+    reached = _run_tape(heads, head_grads, bool(retain_graph), train_mode, nodes)
+    results = []
+    for position, array in enumerate(arrays):
+        node, index = array._entry
+        if node not in reached:
+            raise GradientError(f"variable {position} was not used to compute the heads")
+        found = reached[node][index]
+        results.append(
+            zeros(array.shape, array.context, array.dtype) if found is None else found._copy()
+        )
+    return results[0] if isinstance(variables, NDArray) else results
+
+
+class Function:
+    """A function of NDArrays with a hand-written gradient. Use a new instance for each call.
+
+    Subclasses define `forward(self, *inputs)` and `backward(self, *output_grads)`.
+    """
+
+    saved_tensors: tuple[Any, ...] = ()
+    _is_used = False
+
+    def save_for_backward(self, *arrays: Any) -> None:
+        """Keep arrays as `saved_tensors`. Backward raises if one has been overwritten."""
+        self.saved_tensors = arrays
+
+    def forward(self, *inputs: Any, **options: Any) -> Any:
+        raise ContractError(f"{type(self).__name__} defines no forward")
+
+    def backward(self, *output_grads: Any, **options: Any) -> Any:
+        raise GradientError(f"a gradient is needed, but {type(self).__name__} defines no backward")
+
+    def __call__(self, *inputs: Any) -> Any:
+        arrays = [each for each in inputs if isinstance(each, NDArray)]
+        parents = [array._entry for array in arrays]
+        is_recorded = is_recording() and any(parents)
+        if is_recorded and self._is_used:
+            raise GradientError(f"a {type(self).__name__} holds one call's state. Make a new one.")
+        with ModeScope(False, None):
+            result = self.forward(
+                *(x._read_only() if isinstance(x, NDArray) else x for x in inputs)
+            )
+        if not all(isinstance(each, NDArray) for each in _listed(result)):
+            raise ContractError(f"{type(self).__name__}.forward should return NDArrays")
+        # New wrappers, as forward may have kept its own. An input that it returns is read-only.
+        outputs = [
+            NDArray(each._data, each._spec, each._storage) if each.writable else each._copy()
+            for each in _listed(result)
+        ]
+        if is_recorded:
+            self._is_used = True
+            guards: list[Guard] = []
+            self.saved_tensors = tuple(
+                save(each, f"saved_tensors[{index}]", guards) if isinstance(each, NDArray) else each
+                for index, each in enumerate(self.saved_tensors)
+            )
+            kept = (self, [array._spec for array in arrays], guards)
+            Node(
+                _FunctionStep(type(self).__name__), current_host(), kept, parents, parents, outputs
+            )
+        return outputs[0] if isinstance(result, NDArray) else type(result)(outputs)
+
+
+class _FunctionStep:
+    is_loss = False
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def backward(self, kept: Any, out_grads: list[NDArray], wanted: Sequence[Any]) -> list[Any]:
+        function, specs, guards = kept
+        check_intact(guards)
+        results = _listed(function.backward(*out_grads))
+        if len(results) != len(specs):
+            raise ContractError(
+                f"backward should return {len(specs)} gradients, not {len(results)}"
+            )
+        grads: list[NDArray | None] = [None] * len(specs)
+        for index, (result, spec) in enumerate(zip(results, specs, strict=True)):
+            if not wanted[index]:
+                continue
+            if not isinstance(result, NDArray) or result.shape != spec.shape:
+                found = result.shape if isinstance(result, NDArray) else result
+                raise ContractError(f"gradient {index} should be {spec.shape}, but is {found}")
+            grads[index] = copy_of(result._data, spec.ctx, spec.dtype)._read_only()
+        return grads

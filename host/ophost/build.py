@@ -1,0 +1,56 @@
+"""For a plugin's `setup.py`: compile a C kernel once per instruction set.
+
+This module imports nothing else of ophost, so that ophost's own build can run it.
+"""
+
+import platform
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from setuptools import Extension
+
+INCLUDE_DIR = Path(__file__).parent / "include"
+
+_AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mbmi2"]
+_AVX512 = [*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
+# Slowest first. NEON is part of the arm64 baseline. `pool.c` detects the same names.
+_VARIANTS = {
+    "x86_64": {
+        "baseline": [],
+        "avx2": _AVX2,
+        "avx512": _AVX512,
+        "avx512vnni": [*_AVX512, "-mavx512vnni"],
+    },
+    "aarch64": {"baseline": [], "dotprod": ["-march=armv8.2-a+dotprod"]},
+}
+_VARIANTS["arm64"] = _VARIANTS["aarch64"]
+
+
+def variant_flags() -> dict[str, list[str]]:
+    """Each instruction set of this architecture, slowest first, with its compiler flags."""
+    return _VARIANTS.get(platform.machine(), {"baseline": []})
+
+
+def compiler_flags(variant: str) -> list[str]:
+    """All the flags with which a kernel is compiled for one instruction set."""
+    common = ["-std=gnu11", "-O3", "-g0", "-fno-math-errno", "-fvisibility=hidden", "-pthread"]
+    return [*common, f"-I{INCLUDE_DIR.resolve()}", *variant_flags()[variant]]
+
+
+def c_extensions(package: str, source: str | Path, variants: bool = True) -> list["Extension"]:
+    """The extensions that put `source`'s libraries in `package`, where `CLibrary` finds them."""
+    from setuptools import Extension
+
+    source = Path(source)
+    return [
+        Extension(
+            f"{package}._{source.stem}_{variant}",
+            [str(source)],
+            depends=[str(header) for header in sorted(source.parent.glob("*.h"))],
+            extra_compile_args=compiler_flags(variant),
+            extra_link_args=["-pthread", "-lm"],
+            py_limited_api=True,  # plain C libraries, which serve any Python
+        )
+        for variant in (variant_flags() if variants else ["baseline"])
+    ]

@@ -1,0 +1,34 @@
+"""Runs only an operator's inference, on arrays that have a shape and a dtype but no values."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ophost.array.ndarray import NDArray
+from ophost.array.spec import spec_of
+from ophost.array.storage import Storage
+from ophost.contract.plan import Plan
+from ophost.errors import ShapeError
+from ophost.runtime.context import ABSTRACT
+from ophost.runtime.dtypes import DType, Shape
+
+
+def abstract_array(shape: Shape, dtype: DType) -> NDArray:
+    data = np.broadcast_to(np.zeros((), dtype), shape)
+    return NDArray(data, spec_of(shape, dtype, ABSTRACT), Storage())
+
+
+class AbstractPlan(Plan):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan.name, plan.prop, plan.in_specs, ABSTRACT)
+        self.visible, inferred = plan.visible, plan.inferred_outputs()
+        if any(shape is None or None in shape for shape, _ in inferred):
+            raise ShapeError("the shape of its output depends on the values, so cannot be inferred")
+        self.out_specs = [spec_of(shape, dtype, ABSTRACT) for shape, dtype in inferred]
+
+    def _constant_arguments(self) -> Sequence[str]:
+        return self.names.arguments
+
+    def forward(self, *call: Any, **options: Any) -> tuple[list[NDArray], Any]:
+        return [abstract_array(spec.shape, spec.dtype) for spec in self.out_specs], None

@@ -1,0 +1,265 @@
+"""Runs an `ArrayOp`: hands it read-only NumPy arrays, and checks what it returns."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ophost.array.ndarray import NDArray, copy_of, read_only_view
+from ophost.array.spec import Spec, spec_of
+from ophost.array.storage import Storage
+from ophost.contract.call import Call
+from ophost.contract.inference import PartialShape, fits
+from ophost.contract.plan import Gradients, Plan
+from ophost.contract.saving import Guard, check_intact, save
+from ophost.errors import ContractError
+from ophost.runtime.context import Allocator, Context
+from ophost.runtime.dtypes import FLOAT16, FLOAT32, Array, DType
+
+if TYPE_CHECKING:
+    from ophost.contract.array_op import ArrayOp
+
+
+class ArrayPlan(Plan):
+    prop: "ArrayOp"
+
+    def __init__(self, name: str, op: "ArrayOp", specs: Sequence[Spec], ctx: Context) -> None:
+        super().__init__(name, op, specs, ctx)
+        self._infer(as_given=tuple)
+        self.visible = len(op.outputs)
+        self.in_shapes = [spec.shape for spec in specs]
+        self._widens = op.widens_float16 and any(spec.dtype == FLOAT16 for spec in specs)
+        self.in_dtypes = [self._wide(spec.dtype) for spec in specs]
+        self._result_dtypes = [self._wide(dtype) for dtype in self.out_dtypes]
+        self.new_output = [spec and self._allocator(spec) for spec in self.out_specs]
+        self.new_gradient = [self._allocator(spec) for spec in self.arg_specs]
+        self.prepared = op.prepare(self.in_shapes, self.in_dtypes)
+
+        # Where forward's positions have None for an input that is left out.
+        present = set(self.names.arguments)
+        self._gaps = [i for i, n in enumerate(op.arguments) if n not in present and n[0] != "*"]
+        self._incoming = op._incoming()
+        self._needs = [self._locate(need) for need in op._needs()]
+        forward, backward = type(op).forward, type(op).backward
+        self._forward_takes_call = _takes_call(forward, len(specs) + len(self._gaps))
+        self._backward_takes_call = _takes_call(backward, self._incoming + len(self._needs))
+
+    def _constant_arguments(self) -> set[str]:
+        op = self.prop
+        if unknown := set(op.non_differentiable) - {name.lstrip("*") for name in op.arguments}:
+            raise ContractError(f"non_differentiable names {sorted(unknown)}, which are no inputs")
+        return op._members(op.non_differentiable)
+
+    def _wide(self, dtype: DType) -> DType:
+        return FLOAT32 if self._widens and dtype == FLOAT16 else dtype
+
+    def _allocator(self, spec: Spec) -> Allocator:
+        spec = spec_of(spec.shape, self._wide(spec.dtype), spec.ctx)
+        return spec.empty if self.prop.writes_everything else spec.zeros
+
+    def _locate(self, need: str) -> tuple[str, int | range | None]:
+        """Where a needed array is among the inputs and outputs: a range for a variadic input."""
+        known, arguments = self.names.inputs + self.names.outputs, self.prop.arguments
+        if f"*{need}" in arguments:
+            return need, range(len(arguments) - 1 - len(self._gaps), self.arguments)
+        if need not in known and need not in arguments:
+            raise ContractError(f"backward needs {need!r}, which is none of {', '.join(known)}")
+        return need, known.index(need) if need in known else None
+
+    def forward(
+        self,
+        inputs: Sequence[NDArray],
+        is_train: bool,
+        keep: bool,
+        out: Sequence[NDArray] | None = None,
+        values: dict[str, Any] | None = None,
+    ) -> tuple[list[NDArray], Any]:
+        op = self.prop._with_values(values) if values else self.prop
+        arrays: list[Any] = []
+        for array in inputs:
+            arrays.append(read_only_view(array._data))
+        if self.names.states:
+            arrays[self.arguments :] = [state._for_writing() for state in inputs[self.arguments :]]
+        if self._widens:
+            arrays = [self._widen(data) for data in arrays]
+        for position in self._gaps:
+            arrays.insert(position, None)
+
+        if self._forward_takes_call:
+            offered = None if out is None else self._offer(inputs, out)
+            results = op.forward(*arrays, call=Call(self, is_train, keep, offered, None))
+        else:
+            results = op.forward(*arrays)
+
+        if self._widens and self.names.states:
+            count = len(self.names.states)
+            for state, wide in zip(inputs[-count:], arrays[-count:], strict=True):
+                state._assign(wide)
+        if len(self.out_specs) == 1 and type(results) is np.ndarray:
+            outputs = [self._accept(0, results, inputs, out)]
+        else:
+            outputs = self._accept_all(results, inputs, out, keep)
+        if not keep:
+            return outputs[: self.visible], None
+        guards: list[Guard] = []
+        every = [*inputs, *outputs]
+        needs = [self._save(every, name, where, guards) for name, where in self._needs]
+        return outputs[: self.visible], (op, needs, guards, is_train)
+
+    def _widen(self, data: Array) -> Array:
+        if data.dtype != FLOAT16:
+            return data
+        wide = copy_of(data, self.ctx, FLOAT32)._data
+        wide.setflags(write=data.flags.writeable)
+        return wide
+
+    def _offer(self, inputs: Sequence[NDArray], out: Sequence[NDArray]) -> list[Array | None]:
+        """Those arrays of `out` that the operator can safely write itself."""
+        offered: list[Array | None] = [None] * len(self.out_specs)
+        if self._widens or not self.prop.writes_everything:
+            return offered
+        for index, destination in enumerate(out):
+            target, output = destination._data, self.names.outputs[index]
+            for name, array in zip(self.names.inputs, inputs, strict=True):
+                in_place = array._data is target and (name, output) in self.prop.inplace
+                if not in_place and np.may_share_memory(array._data, target):
+                    break
+            else:
+                offered[index] = destination._for_writing()
+        return offered
+
+    def _accept_all(
+        self, results: Any, inputs: Sequence[NDArray], out: Sequence[NDArray] | None, keep: bool
+    ) -> list[Any]:
+        results = results if isinstance(results, tuple | list) else (results,)
+        if len(results) != len(self.out_specs):
+            wanted = ", ".join(self.names.outputs)
+            raise ContractError(f"forward should return {wanted}, but gave {len(results)} values")
+        outputs: list[NDArray] = []
+        owners = {id(_owner(state._data)) for state in inputs[self.arguments :]}
+        for index, result in enumerate(results if keep else results[: self.visible]):
+            output = self._accept(index, result, inputs, out)
+            is_offered = out is not None and index < self.visible and output is out[index]
+            if id(_owner(output._data)) in owners and not is_offered:
+                output = output._copy()
+            owners.add(id(_owner(output._data)))
+            outputs.append(output)
+        return outputs
+
+    def _accept(
+        self, index: int, result: Any, inputs: Sequence[NDArray], out: Sequence[NDArray] | None
+    ) -> NDArray:
+        """Wrap a result, copying it unless the memory is the result's alone."""
+        spec = self.out_specs[index]
+        if (
+            type(result) is not np.ndarray
+            or spec is None
+            or result.shape != spec.shape
+            or result.dtype != spec.dtype
+        ):
+            name, shape = self.names.outputs[index], self.out_shapes[index]
+            result = _checked(result, f"forward's {name}", shape, self._result_dtypes[index])
+            if index < self.visible:
+                result = result.astype(self.out_dtypes[index], copy=False)
+            spec = spec_of(result.shape, result.dtype, self.ctx)
+        if out is not None and index < self.visible and result is out[index]._data:
+            return out[index]
+        # A view of an input is read-only, as the input is.
+        if result.flags.carray:
+            states = inputs[self.arguments :]
+            if not states or not any(np.may_share_memory(result, s._data) for s in states):
+                return NDArray(result, spec, Storage())
+        elif self.prop.returns_view and result.flags.c_contiguous:
+            source = inputs[0]
+            if np.may_share_memory(result, source._data):
+                view = result.view()
+                view.setflags(write=source.writable)
+                return source._view(view)
+        return copy_of(result, self.ctx)
+
+    def _save(self, every: list[NDArray], name: str, where: Any, guards: list[Guard]) -> Any:
+        if where is None:
+            return None
+        if type(where) is range:
+            return [self._save(every, f"{name}[{i}]", i, guards) for i in where]
+        if self.arguments <= where < len(self.in_specs):
+            return every[where]._data  # a state is meant to change, so it is not guarded
+        return save(every[where]._read_only(), name, guards)._data
+
+    def backward(self, kept: Any, out_grads: list[NDArray], wanted: Sequence[Any]) -> Gradients:
+        op, needs, guards, is_train = kept
+        check_intact(guards)
+        arrays = [grad._data for grad in out_grads[: self._incoming]] + needs
+        if self._widens:
+            arrays = [self._widen_need(need) for need in arrays]
+        if self._backward_takes_call:
+            results = op.backward(*arrays, call=Call(self, is_train, True, None, wanted))
+        else:
+            results = op.backward(*arrays)
+
+        results = list(results) if isinstance(results, tuple | list) else [results]
+        if len(results) != self.arguments + len(self._gaps):
+            raise ContractError(
+                f"backward should return a gradient or None for each of {', '.join(op.arguments)}"
+                f", but gave {len(results)} values"
+            )
+        for position in reversed(self._gaps):
+            del results[position]
+        for index, result in enumerate(results):
+            results[index] = self._accept_gradient(index, result) if wanted[index] else None
+        return results
+
+    def _widen_need(self, need: Any) -> Any:
+        if isinstance(need, list):
+            return [self._widen(member) for member in need]
+        return None if need is None else self._widen(need)
+
+    def _accept_gradient(self, index: int, result: Any) -> NDArray:
+        spec = self.in_specs[index]
+        if type(result) is not np.ndarray or (result.shape, result.dtype) != (
+            spec.shape,
+            spec.dtype,
+        ):
+            name = self.names.arguments[index]
+            if result is None:
+                raise ContractError(
+                    f"backward gave None for {name}, whose gradient is needed. "
+                    "If it is always zero, name the input in `non_differentiable`."
+                )
+            result = _checked(result, f"the gradient of {name}", spec.shape, self.in_dtypes[index])
+            result = result.astype(spec.dtype, copy=False)
+        data = result if result.flags.c_contiguous else copy_of(result, self.ctx)._data
+        return NDArray(read_only_view(data), spec, Storage())
+
+
+def _owner(data: Array) -> object:
+    return data.base if isinstance(data.base, np.ndarray) else data
+
+
+def _checked(result: Any, what: str, shape: PartialShape, dtype: DType) -> Array:
+    if not isinstance(result, np.ndarray | np.generic):
+        raise ContractError(f"{what} should be a NumPy array, but is {type(result).__name__}")
+    array: Array = np.atleast_1d(np.asarray(result))
+    if not fits(array.shape, shape):
+        raise ContractError(f"{what} should have the inferred shape {shape}, but is {array.shape}")
+    if array.dtype != dtype:
+        raise ContractError(f"{what} should have the inferred dtype {dtype}, but is {array.dtype}")
+    return array
+
+
+@functools.lru_cache(maxsize=4096)
+def _takes_call(method: Callable[..., Any], arrays: int) -> bool:
+    """Whether the method asks for a `Call`. Raises if it cannot take that many arrays."""
+    signature = inspect.signature(method)
+    options = {"call": None} if "call" in signature.parameters else {}
+    try:
+        signature.bind(*range(1 + arrays), **options)
+    except TypeError:
+        raise ContractError(
+            f"{method.__name__}{signature} cannot take the {arrays} arrays that the operator "
+            "declares. forward gets `arguments` and `auxiliary_states`; backward gets the "
+            "outputs' gradients and `backward_needs`."
+        ) from None
+    return bool(options)

@@ -1,0 +1,174 @@
+"""Runs an operator written as a `CustomOpProp` and a `CustomOp`.
+
+`forward` and `backward` here are most of the cost of calling a small operator. They use plain
+loops, as a comprehension is a function call in Python 3.11.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from itertools import compress
+from typing import TYPE_CHECKING, Any
+
+from ophost.array.ndarray import NDArray
+from ophost.array.spec import Spec, spec_of
+from ophost.array.storage import Storage
+from ophost.contract.classic_arrays import Destinations, Undeclared, Unsized
+from ophost.contract.plan import Gradients, Plan
+from ophost.contract.saving import Guard, check_intact, save
+from ophost.errors import ContractError
+from ophost.runtime.context import Context
+from ophost.runtime.dtypes import TYPE_CODES
+
+if TYPE_CHECKING:
+    from ophost.contract.prop import CustomOpProp
+
+_SIGNATURES = {
+    "forward": ("is_train", "req", "in_data", "out_data", "aux"),
+    "backward": ("req", "out_grad", "in_data", "out_data", "in_grad", "aux"),
+}
+
+
+class _Adapter:
+    """Calls a CustomOp whose methods cannot take their arguments by position."""
+
+    def __init__(self, op: Any) -> None:
+        self.forward, self.backward = (_by_position(op, method) for method in _SIGNATURES)
+
+
+def _by_position(op: Any, method: str) -> Callable[..., Any]:
+    """The method itself if it fits. MXNet passes keywords, so the names may be in any order."""
+    names, function = _SIGNATURES[method], getattr(op, method, None)
+
+    def refuse(*arguments: Any) -> None:
+        found = f"takes {inspect.signature(function)}" if callable(function) else "has none"
+        raise ContractError(
+            f"{method} should be `{method}(self, {', '.join(names)})`, "
+            f"but {type(op).__name__} {found}"
+        )
+
+    def accepts(*positional: str, **keywords: str) -> bool:
+        try:
+            return bool(inspect.signature(function).bind(*positional, **keywords))  # type: ignore[arg-type]
+        except TypeError:
+            return False
+
+    if not callable(function):
+        return refuse
+    own = tuple(inspect.signature(function).parameters)[: len(names)]
+    if accepts(**dict.fromkeys(names, "")) and (own != names or not accepts(*names)):
+        return lambda *arguments: function(**dict(zip(names, arguments, strict=True)))
+    return function if accepts(*names) else refuse
+
+
+class ClassicPlan(Plan):
+    def __init__(self, name: str, prop: "CustomOpProp", specs: Sequence[Spec], ctx: Context):
+        super().__init__(name, prop, specs, ctx)
+        self._infer(as_given=list)
+        self._requests = ["write"] * self.visible
+        self._create = prop.create_operator
+        self._given, self._given_intact = self._describe_inputs(), self._describe_inputs()
+        self._fitting_type: type | None = None
+
+        grads, inputs, outputs = self._backward_dependencies()
+        names, declaration = self.names, "Add it to what declare_backward_dependency returns"
+        top_grad = declaration if prop._needs_top_grad() else "Set need_top_grad=True"
+        results = zip(self.out_specs, self.out_dtypes, strict=True)
+        stand_ins = [spec or spec_of((0,), dtype, ctx) for spec, dtype in results]
+        self._hidden_grads = _hide("out_grad", grads, names.outputs, stand_ins, top_grad)
+        self._hidden_inputs = _hide("in_data", inputs, names.arguments, specs, declaration)
+        self._hidden_outputs = _hide("out_data", outputs, names.outputs, stand_ins, declaration)
+        self._kept_inputs = list(compress(enumerate(names.arguments), inputs))
+        self._kept_outputs = list(compress(enumerate(names.outputs), outputs))
+        self._hides_grads = not all(grads)
+
+    def _describe_inputs(self) -> tuple[Context, list[list[int]], list[int]]:
+        specs = self.arg_specs
+        return self.ctx, [list(s.shape) for s in specs], [TYPE_CODES[s.dtype] for s in specs]
+
+    def _fit(self, op: Any) -> Any:
+        if op is None or isinstance(op, type):
+            raise ContractError(f"create_operator should return a CustomOp, but gave {op!r}")
+        adapter = _Adapter(op)
+        if any(getattr(adapter, method) != getattr(op, method, None) for method in _SIGNATURES):
+            return adapter
+        self._fitting_type = type(op)
+        return op
+
+    def new_outputs(self) -> Destinations:
+        outputs = Destinations()
+        for index, spec in enumerate(self.out_specs):
+            if spec is None:
+                name, pattern = self.names.outputs[index], self.out_shapes[index]
+                outputs.append(Unsized(name, pattern, self.out_dtypes[index], self.ctx))
+            else:
+                outputs.append(NDArray(spec.zeros(), spec, Storage()))
+        return outputs
+
+    def forward(
+        self,
+        inputs: Sequence[NDArray],
+        is_train: bool,
+        keep: bool,
+        out: Sequence[NDArray] | None = None,
+        values: dict[str, Any] | None = None,
+    ) -> tuple[list[NDArray], Any]:
+        if self._given != self._given_intact:  # comparing is cheaper than copying for each call
+            self._given = self._describe_inputs()
+        ctx, shapes, dtypes = self._given
+        op = self._create(ctx, shapes, dtypes)
+        if type(op) is not self._fitting_type:
+            op = self._fit(op)
+
+        in_data, aux = [], []
+        for array in inputs:
+            in_data.append(array._read_only())
+        if len(inputs) > self.arguments:
+            del in_data[self.arguments :]
+            aux = [state.detach() for state in inputs[self.arguments :]]
+        if keep:
+            guards: list[Guard] = []
+            kept_inputs = self._hidden_inputs.copy()
+            for index, name in self._kept_inputs:
+                kept_inputs[index] = save(in_data[index], name, guards)
+
+        out_data = self.new_outputs()
+        op.forward(is_train, self._requests.copy(), in_data, out_data, aux)
+        outputs = []
+        for array in out_data:
+            # A wrapper of the caller's own, as the operator may keep or record the other.
+            outputs.append(NDArray(array._data, array._spec, array._storage))
+        if not keep:
+            return outputs, None
+
+        kept_outputs = self._hidden_outputs.copy()
+        for index, name in self._kept_outputs:
+            kept_outputs[index] = save(outputs[index]._read_only(), name, guards)
+        return outputs, (op, kept_inputs, kept_outputs, aux, guards)
+
+    def backward(self, kept: Any, out_grads: list[NDArray], wanted: Sequence[Any]) -> Gradients:
+        op, in_data, out_data, aux, guards = kept
+        check_intact(guards)
+        if self._hides_grads:
+            pairs = zip(self._hidden_grads, out_grads, strict=True)
+            out_grads = [grad if hidden is None else hidden for hidden, grad in pairs]
+        requests, in_grad = [], Destinations()
+        for index, spec in enumerate(self.arg_specs):
+            requests.append("write" if wanted[index] else "null")
+            in_grad.append(NDArray(spec.zeros(), spec, Storage()))
+        op.backward(requests, out_grads, in_data.copy(), out_data.copy(), in_grad, aux)
+
+        grads: Gradients = []
+        for index, grad in enumerate(in_grad):
+            grads.append(grad._read_only() if wanted[index] else None)
+        return grads
+
+
+def _hide(
+    group: str, needed: Sequence[bool], names: Sequence[str], specs: Sequence[Spec], remedy: str
+) -> list[Any]:
+    """A stand-in for each array that backward did not declare, and None for the others."""
+    complaint = "backward read {}[{}] ({}), which it did not declare. {}."
+    return [
+        None if is_needed else Undeclared(spec, complaint.format(group, index, name, remedy))
+        for index, (is_needed, name, spec) in enumerate(zip(needed, names, specs, strict=False))
+    ]

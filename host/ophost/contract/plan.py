@@ -1,0 +1,98 @@
+"""A plan is an operator made ready for one set of parameters, shapes and dtypes.
+
+All that can be worked out once is, so that running a plan costs little more than the operator's
+own code. Plans are shared between calls and threads: what one call leaves for its backward pass
+is returned, never kept on the plan.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ophost.array.ndarray import NDArray
+from ophost.array.spec import Spec, spec_of
+from ophost.contract.inference import (
+    PartialShape,
+    check_input_count,
+    infer_dtypes,
+    infer_shapes,
+    names_of,
+)
+from ophost.errors import ContractError
+from ophost.runtime.context import Context
+from ophost.runtime.dtypes import DType
+
+if TYPE_CHECKING:
+    from ophost.contract.prop import CustomOpProp
+
+Gradients = list[NDArray | None]
+
+
+class Plan:
+    out_shapes: list[PartialShape]
+    out_dtypes: list[DType]
+    out_specs: list[Any]  # a Spec, or None where the shape depends on the values
+
+    def __init__(self, name: str, prop: "CustomOpProp", specs: Sequence[Spec], ctx: Context):
+        self.name, self.prop, self.in_specs, self.ctx = name, prop, list(specs), ctx
+        self.names = names_of(prop)
+        check_input_count(self.names, len(specs))
+        self.arguments = len(self.names.arguments)
+        self.visible = len(self.names.outputs)
+        self.arg_specs = self.in_specs[: self.arguments]
+        constant = self._constant_arguments()
+        self.differentiable = [name not in constant for name in self.names.arguments]
+        self.all_differentiable = all(self.differentiable)
+        self.is_loss = not prop._needs_top_grad()
+
+    def _constant_arguments(self) -> Collection[str]:
+        if unknown := set(self.prop.non_differentiable) - set(self.names.arguments):
+            raise ContractError(f"non_differentiable names {sorted(unknown)}, which are no inputs")
+        return self.prop.non_differentiable
+
+    def _infer(self, as_given: Any) -> None:
+        self.out_shapes = infer_shapes(self.prop, self.names, self.in_specs, as_given)
+        self.out_dtypes = infer_dtypes(self.prop, self.names, self.in_specs)
+        self.out_specs = [
+            None if shape is None or None in shape else spec_of(shape, dtype, self.ctx)
+            for shape, dtype in zip(self.out_shapes, self.out_dtypes, strict=True)
+        ]
+
+    def inferred_outputs(self) -> list[tuple[PartialShape, DType]]:
+        """The shape and dtype of each visible output."""
+        return list(zip(self.out_shapes, self.out_dtypes, strict=True))[: self.visible]
+
+    def _backward_dependencies(self) -> tuple[list[bool], list[bool], list[bool]]:
+        """Whether backward reads each incoming gradient, each argument and each output."""
+        outputs, arguments = len(self.names.outputs), self.arguments
+        ids = list(range(2 * outputs + arguments))
+        groups = ids[:outputs], ids[outputs : outputs + arguments], ids[outputs + arguments :]
+        declared = self.prop.declare_backward_dependency(*map(list, groups))
+        if not isinstance(declared, list | tuple) or not all(item in ids for item in declared):
+            raise ContractError(
+                "declare_backward_dependency should return a list of the ids that it was given, "
+                f"but gave {declared!r}"
+            )
+        grads, inputs, results = ([item in declared for item in group] for group in groups)
+        return grads, inputs, results
+
+    def forward(
+        self,
+        inputs: Sequence[NDArray],
+        is_train: bool,
+        keep: bool,
+        out: Sequence[NDArray] | None = None,
+        values: dict[str, Any] | None = None,
+    ) -> tuple[list[NDArray], Any]:
+        """The visible outputs and, if `keep`, what `backward` will need.
+
+        An array of `out` may be written directly, and is then returned; the caller copies the
+        others. `values` are this call's run-time parameters.
+        """
+        raise NotImplementedError
+
+    def backward(self, kept: Any, out_grads: list[NDArray], wanted: Sequence[Any]) -> Gradients:
+        """The gradient of each argument for which `wanted` is true. None stands for zeros.
+
+        The gradients that come in and go out are read-only, and may share memory.
+        """
+        raise NotImplementedError

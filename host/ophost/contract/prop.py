@@ -1,0 +1,176 @@
+"""The describing half of MXNet's contract."""
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from ophost.array.spec import Spec
+from ophost.contract.classic_plan import ClassicPlan
+from ophost.contract.custom_op import CustomOp
+from ophost.contract.params import as_text, unknown_parameter
+from ophost.contract.plan import Plan
+from ophost.contract.sample import Sample
+from ophost.errors import ContractError, ParameterError
+from ophost.runtime.context import Context
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+_TOP_GRAD = ("need_top_grad", "needTopGrad", "need_top_grad_")
+_SPELLINGS = (
+    ("list_arguments", "listArguments"),
+    ("list_outputs", "listOutputs"),
+    ("list_auxiliary_states", "listAuxiliaryStates"),
+    ("infer_shape", "inferShape"),
+    ("infer_type", "inferType"),
+    ("infer_storage_type", "inferStorageType"),
+    ("declare_backward_dependency", "declareBackwardDependency"),
+    ("create_operator", "createOperator"),
+    _TOP_GRAD,
+)
+
+
+def _give_all_spellings(cls: type) -> None:
+    """Make each spelling name the nearest definition of any, so `super()` works by either."""
+    for names in _SPELLINGS:
+        owner = next(base for base in cls.__mro__ if vars(base).keys() & names)
+        if owner is not cls and issubclass(owner, CustomOpProp):
+            continue
+        first, *others = (name for name in names if name in vars(owner))
+        if others:
+            raise ContractError(f"{owner.__name__} defines both {first} and {others[0]}. Keep one.")
+        for name in names:
+            setattr(cls, name, vars(owner)[first])
+
+
+class CustomOpProp:
+    """Describes an operator: its inputs, outputs, shapes and dtypes. Makes its `CustomOp`.
+
+    Each method has a camelCase spelling too (`inferShape`); override or call either. The
+    constructor gets the call's parameters as text, and `kwargs` holds the same.
+    """
+
+    kwargs: dict[str, str]
+    #: False for a loss, whose backward reads no incoming gradient.
+    need_top_grad: bool = True
+    needTopGrad: bool = True
+    need_top_grad_: bool = True
+    #: The inputs whose gradient is zero by definition.
+    non_differentiable: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        _give_all_spellings(cls)
+
+    def __new__(cls, /, *args: Any, **params: Any) -> Self:
+        # Not in __init__, which many subclasses never call.
+        prop = super().__new__(cls)
+        vars(prop)["kwargs"] = {name: as_text(value) for name, value in params.items()}
+        return prop
+
+    def __init__(self, need_top_grad: bool | None = None, *, needTopGrad: bool | None = None):
+        given = needTopGrad if need_top_grad is None else need_top_grad
+        if given is not None:
+            self.need_top_grad = given
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        for spelling in _TOP_GRAD if name in _TOP_GRAD else (name,):
+            super().__setattr__(spelling, value)
+
+    def list_arguments(self) -> list[str]:
+        """The names of the inputs."""
+        return ["data"]
+
+    def list_outputs(self) -> list[str]:
+        """The names of the outputs."""
+        return ["output"]
+
+    def list_auxiliary_states(self) -> list[str]:
+        """The names of the arrays that the operator updates in place. They follow the inputs."""
+        return []
+
+    def infer_shape(self, in_shape: Any) -> Any:
+        """The shapes of the inputs, of the outputs and (optionally) of the auxiliary states.
+
+        An extent of an output that depends on the values is `None` or -1.
+        """
+        return in_shape, [in_shape[0]] * len(self.list_outputs()), []
+
+    def infer_type(self, in_type: Any) -> Any:
+        """The dtypes, in the same three groups. By default results follow the first input."""
+        first = in_type[0] if in_type else "float32"
+        outputs, states = self.list_outputs(), self.list_auxiliary_states()
+        return in_type, [first] * len(outputs), [first] * len(states)
+
+    def infer_storage_type(self, in_stype: Sequence[str]) -> Any:
+        """The storage types, in the same three groups. By default all are dense."""
+        groups = (in_stype, self.list_outputs(), self.list_auxiliary_states())
+        return tuple(["default"] * len(group) for group in groups)
+
+    def declare_backward_dependency(
+        self, out_grad: list[int], in_data: list[int], out_data: list[int]
+    ) -> list[int]:
+        """Those of the given ids whose arrays backward reads. Only these are kept alive."""
+        return [*(out_grad if self._needs_top_grad() else ()), *in_data, *out_data]
+
+    def create_operator(self, ctx: Context, in_shapes: Any, in_dtypes: Any) -> CustomOp:
+        """A new `CustomOp` for inputs of these shapes and MXNet type codes."""
+        raise ContractError(f"{type(self).__name__} defines no create_operator")
+
+    @classmethod
+    def samples(cls, rng: "Generator") -> Iterable[Sample]:
+        """The calls on which `check_op` tries the operator."""
+        return ()
+
+    listArguments = list_arguments
+    listOutputs = list_outputs
+    listAuxiliaryStates = list_auxiliary_states
+    inferShape = infer_shape
+    inferType = infer_type
+    inferStorageType = infer_storage_type
+    declareBackwardDependency = declare_backward_dependency
+    createOperator = create_operator
+
+    # The rest is how the host handles a prop, which `ArrayOp` does differently.
+
+    def _needs_top_grad(self) -> bool:
+        flag: Any = self.need_top_grad
+        return bool(flag() if callable(flag) else flag)
+
+    def _plan(self, name: str, specs: Sequence[Spec], ctx: Context) -> Plan:
+        return ClassicPlan(name, self, specs, ctx)
+
+    @classmethod
+    def _parameters(cls) -> Mapping[str, inspect.Parameter]:
+        """The named parameters, in the order in which they may follow the inputs."""
+        named = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+        return {p.name: p for p in _constructor_parameters(cls) if p.kind in named}
+
+    @classmethod
+    def _build(cls, params: Mapping[str, Any], count: int, absent: tuple[str, ...] = ()) -> Self:
+        """The prop for a call with these parameters and `count` inputs."""
+        text = {name: as_text(value) for name, value in params.items()}
+        known = cls._parameters()
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in _constructor_parameters(cls))
+        for name in text:
+            if name not in known and not takes_any and not _reads_kwargs(cls):
+                raise unknown_parameter(name, known)
+        for name, parameter in known.items():
+            if parameter.default is parameter.empty and name not in text:
+                raise ParameterError(f"the parameter {name} is required")
+        prop = cls.__new__(cls, **text)
+        cls.__init__(prop, **{k: v for k, v in text.items() if takes_any or k in known})  # type: ignore[arg-type]
+        return prop
+
+
+def _constructor_parameters(cls: Any) -> list[inspect.Parameter]:
+    if cls.__init__ is CustomOpProp.__init__:
+        return []
+    return list(inspect.signature(cls.__init__).parameters.values())[1:]
+
+
+def _reads_kwargs(cls: type) -> bool:
+    """Whether the prop takes its parameters from `self.kwargs`. If not, an extra one is a typo."""
+    members = (member for base in cls.__mro__ for member in vars(base).values())
+    functions = (getattr(member, "fget", member) for member in members)
+    return any(inspect.isfunction(f) and "kwargs" in f.__code__.co_names for f in functions)

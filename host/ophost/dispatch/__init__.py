@@ -1,0 +1,1 @@
+"""The eager call and the tape."""

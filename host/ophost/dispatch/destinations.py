@@ -1,0 +1,59 @@
+"""The `out=` of a call."""
+
+from typing import Any
+
+import numpy as np
+
+from ophost.array.ndarray import NDArray, from_user
+from ophost.contract.plan import Plan
+from ophost.dispatch.tape import leaf_of
+from ophost.errors import DTypeError, GradientError, InputError, ReadOnlyError, ShapeError
+
+
+def check_destinations(plan: Plan, out: Any, recording: bool, is_tracked: bool) -> list[NDArray]:
+    """`out` as a list of NDArrays, refused before anything is written if it cannot be used."""
+    given = out if isinstance(out, list | tuple) else (out,)
+    if len(given) != plan.visible:
+        raise InputError(f"out should have {plan.visible} arrays, but has {len(given)}")
+    destinations = []
+    for array, spec in zip(given, plan.out_specs, strict=False):
+        if isinstance(array, np.ndarray):
+            array = from_user(array)
+        elif not isinstance(array, NDArray):
+            raise InputError(f"out should be an array, but is a {type(array).__name__}")
+        if spec is not None and spec is not array._spec:
+            _check_fit(array, spec.shape, spec.dtype)
+        if not array._data.flags.writeable:
+            raise ReadOnlyError("out is read-only, as an operator's inputs are")
+        if recording and (is_tracked or array._entry is not None):
+            check_overwritable(array)
+        destinations.append(array)
+    return destinations
+
+
+def check_overwritable(array: NDArray) -> None:
+    """While recording, refuse a write that would leave the tape wrong about some array."""
+    if leaf_of(array) or array._storage.viewed:
+        kind = "has a gradient attached" if leaf_of(array) else "shares its memory with a view"
+        raise GradientError(
+            f"an array that {kind} cannot be changed in place while recording. "
+            "Write `x = x + y` for `x += y`, or change it under autograd.pause()."
+        )
+
+
+def _check_fit(array: NDArray, shape: Any, dtype: Any) -> None:
+    if array.shape != shape:
+        raise ShapeError(f"out should be {shape}, but is {array.shape}")
+    if array._spec.dtype != dtype:
+        raise DTypeError(f"out should be {dtype}, but is {array._spec.dtype}")
+
+
+def deliver(outputs: list[NDArray], destinations: list[NDArray], recording: bool) -> list[NDArray]:
+    """Copy the outputs that were not written in place."""
+    for output, destination in zip(outputs, destinations, strict=True):
+        if output is not destination:
+            _check_fit(destination, output.shape, output._spec.dtype)
+            destination._assign(output)
+        if recording:
+            destination._entry = None
+    return destinations

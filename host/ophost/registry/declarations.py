@@ -1,0 +1,67 @@
+"""What plugins' hooks return."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from ophost.errors import ContractError
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An operator. `target` is its `CustomOpProp` class, or "module:Class" to import on first use.
+
+    Of two operators with one name, the higher `priority` wins, and equal ones are an error.
+    """
+
+    name: str
+    target: type | str
+    _: KW_ONLY
+    aliases: Sequence[str] = ()
+    priority: int = 0
+
+    def __post_init__(self) -> None:
+        if isinstance(self.aliases, str) or not isinstance(self.priority, int | float):
+            raise ContractError(f"{self.name!r} needs a list of aliases, and a numeric priority")
+        for name in (self.name, *self.aliases):
+            if not isinstance(name, str) or not name or ":" in name:
+                raise ContractError(f"an operator's name should be text without ':', not {name!r}")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """Another implementation of an existing operator.
+
+    `target` is a class whose methods replace the operator's (`forward` and `backward` of an
+    `ArrayOp`, or `create_operator`), a function that replaces `forward`, or "module:name" for
+    either. It serves the calls on `device` whose first input has one of `dtypes`, whose `layout`
+    parameter is `layout`, and for which `when(prop, in_shapes)` is true. Of those that fit, the
+    highest `priority` wins; the operator's own code ranks just below 0.
+    """
+
+    operator: str
+    target: Any
+    _: KW_ONLY
+    device: str = "cpu"
+    dtypes: Sequence[Any] | None = None
+    layout: str | None = None
+    when: Callable[..., bool] | None = None
+    priority: int = 0
+
+    @property
+    def label(self) -> str:
+        return self.target if isinstance(self.target, str) else str(self.target.__name__)
+
+
+@dataclass(frozen=True)
+class Provider:
+    """Where declarations come from: a plugin, or the running program."""
+
+    name: str
+    distribution: str | None = None
+
+    def __str__(self) -> str:
+        return self.distribution or self.name
+
+
+SCRIPT = Provider("script")

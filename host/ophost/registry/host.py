@@ -1,0 +1,288 @@
+"""A Host owns a choice of plugins, the operators that they declare, and its caches."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from ophost.errors import OphostError, PluginError, UnknownOperatorError, blame, suggest
+from ophost.registry import discovery, ledger
+from ophost.registry.declarations import SCRIPT, Kernel, Operator, Provider
+from ophost.registry.discovery import Failure, Plugin, is_named
+from ophost.registry.resolved import Description, ResolvedOperator, as_prop_class
+
+if TYPE_CHECKING:
+    from ophost.registry.hooks import PluginManager
+
+_Class = TypeVar("_Class", bound=type)
+_Claim = tuple[Operator, Provider]
+# A plugin may call sys.exit() as it is imported, but Ctrl-C is not its failure.
+_PLUGIN_FAULTS = (Exception, SystemExit)
+
+
+class Host:
+    """A set of operators. `with host:` makes it current for this thread or task.
+
+    plugins: the entry-point or distribution names to load, and any objects that implement the
+        hooks. By default, all installed plugins.
+    blocked: names never to import. "ophost" blocks the built-in operators.
+
+    Nothing is scanned or imported until an operator is first needed.
+    """
+
+    #: This host's operators and array functions. Attached by `ophost.nd`.
+    nd: Any
+
+    def __init__(self, plugins: Iterable[Any] | None = None, blocked: Iterable[str] = ()) -> None:
+        self._wanted = None if plugins is None else _listed(plugins)
+        self._blocked = _listed(blocked)
+        self._lock = threading.RLock()
+        self._manager: PluginManager | None = None
+        self._installed: list[Plugin] = []
+        self._pending: list[Plugin] | None = None
+        self._failures: dict[Provider, Failure] = {}
+        self._claims: dict[str, list[_Claim]] = {}
+        self._kernels: list[tuple[Kernel, Provider]] = []
+        self._drop_caches()
+        _hosts.add(self)
+
+    def _drop_caches(self) -> None:
+        # Replaced, not cleared: a thread that is resolving a name then fills only the old ones.
+        self._by_name: dict[str, ResolvedOperator] = {}
+        self._by_op_type: dict[str, ResolvedOperator] = {}
+        self._functions: dict[str, Callable[..., Any]] = {}
+        self._plans: dict[tuple[Any, ...], Any] = {}
+
+    def __enter__(self) -> Self:
+        _outer.set((*_outer.get(), current_host()))
+        current.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        *others, previous = _outer.get()
+        _outer.set(tuple(others))
+        current.set(previous)
+
+    @property
+    def failures(self) -> list[Failure]:
+        """The plugins that could not be loaded, each with its cause."""
+        self._load()
+        return list(self._failures.values())
+
+    def operators(self) -> list[str]:
+        """The sorted names of all operators, aliases included. Imports no deferred one."""
+        self._load()
+        with self._lock:
+            return sorted(name for name, claims in self._claims.items() if claims)
+
+    def describe(self, name: str) -> Description:
+        """An operator's provider, inputs, outputs, parameters, kernels and documentation."""
+        return self._resolve_op_type(name).describe()
+
+    def register(
+        self,
+        name: str | Operator | Kernel,
+        target: type | str | None = None,
+        *,
+        aliases: Sequence[str] = (),
+        priority: int = 0,
+    ) -> Any:
+        """Add an operator to this host alone, replacing one that was added under that name.
+
+        Without `target` this is a class decorator. It also takes an `Operator` or a `Kernel`.
+        """
+        if not isinstance(name, Operator | Kernel):
+            if target is None:
+                return lambda cls: self.register(name, cls, aliases=aliases, priority=priority)
+            checked = target if isinstance(target, str) else as_prop_class(target)
+            name = Operator(name, checked, aliases=aliases, priority=priority)
+        with self._lock:
+            if isinstance(name, Operator):
+                self._remove(lambda each, provider: provider is SCRIPT and each.name == name.name)
+            self._add([name], SCRIPT)
+        return name.target
+
+    def unregister(self, name: str) -> None:
+        """Remove from this host the operator that `name` stands for, with its aliases."""
+        self._load()
+        with self._lock:
+            declaration, _ = self._choose(name, prefer_script=True)
+            self._remove(lambda each, provider: each is declaration)
+
+    def _add(self, declarations: Iterable[Operator | Kernel], provider: Provider) -> None:
+        for declaration in declarations:
+            if isinstance(declaration, Kernel):
+                self._kernels.insert(0, (declaration, provider))  # the latest wins a tie
+                continue
+            for name in (declaration.name, *declaration.aliases):
+                self._claims[name] = [*self._claims.get(name, ()), (declaration, provider)]
+        self._drop_caches()
+
+    def _remove(self, matches: Callable[[Operator, Provider], bool]) -> None:
+        for name, claims in self._claims.items():
+            self._claims[name] = [claim for claim in claims if not matches(*claim)]
+        self._drop_caches()
+
+    def _load(self) -> None:
+        if self._pending == []:
+            return
+        with self._lock:
+            if self._pending is None:
+                self._pending = self._select()
+            pending = list(self._pending)
+        for plugin in pending:
+            # Imported outside the lock, which a thread that imports the same module may want.
+            try:
+                hooks = discovery.import_plugin(plugin)
+                if not discovery.is_half_imported(hooks):
+                    self._install(plugin, hooks)
+            except _PLUGIN_FAULTS as error:
+                with self._lock:
+                    self._fail(plugin.provider, error)
+                    self._pending = [other for other in self._pending if other is not plugin]
+
+    def _select(self) -> list[Plugin]:
+        from ophost.registry.hooks import PluginManager
+
+        self._manager = PluginManager()
+        chosen = self._installed = discovery.installed_plugins()
+        if self._wanted is not None:
+            names = [name for name in self._wanted if isinstance(name, str)]
+            for name in names:
+                if not any(is_named(plugin.provider, [name]) for plugin in chosen):
+                    self._fail(Provider(name), PluginError("it is not installed"))
+            chosen = [plugin for plugin in chosen if is_named(plugin.provider, names)]
+            chosen += [discovery.plugin_of(p) for p in self._wanted if not isinstance(p, str)]
+        return [plugin for plugin in chosen if not is_named(plugin.provider, self._blocked)]
+
+    def _install(self, plugin: Plugin, hooks: object) -> None:
+        with self._lock:
+            manager, pending = self._manager, self._pending
+            if manager is None or not pending or plugin not in pending:
+                return
+            if plugin.provider in self._failures or (hooks and manager.is_registered(hooks)):
+                return  # a hook has called an operator, and so led back here
+            self._add(
+                discovery.declarations_of(plugin, hooks, manager, self._installed), plugin.provider
+            )
+            self._pending = [other for other in self._pending or () if other is not plugin]
+
+    def _fail(self, provider: Provider, error: BaseException) -> None:
+        self._failures.setdefault(provider, Failure(provider.name, provider.distribution, error))
+
+    def _import(self, target: Any, provider: Provider, what: str) -> Any:
+        try:
+            return discovery.import_target(target)
+        except _PLUGIN_FAULTS as error:
+            self._fail(provider, error)
+            raise PluginError(
+                f"{what} of '{provider}' failed to load: {type(error).__name__}: {error}"
+            ) from error
+
+    def _resolve_name(self, name: str) -> ResolvedOperator:
+        """The operator behind `nd.<name>`: a plugin's, before one that the program registered."""
+        self._load()
+        cache = self._by_name
+        return cache.get(name) or cache.setdefault(name, self._resolve(name, prefer_script=False))
+
+    def _resolve_op_type(self, name: str) -> ResolvedOperator:
+        """The operator behind `op_type=name`: the program's own first.
+
+        In MXNet these are two namespaces, and a custom "softmax" often calls `nd.softmax`.
+        """
+        self._load()
+        cache = self._by_op_type
+        if name not in cache:
+            is_contrib = not self._claims.get(name) and self._claims.get(f"_contrib_{name}")
+            cache[name] = self._resolve(f"_contrib_{name}" if is_contrib else name, True)
+        return cache[name]
+
+    def _resolve(self, name: str, prefer_script: bool) -> ResolvedOperator:
+        declaration, provider = self._choose(name, prefer_script)
+        target = self._import(declaration.target, provider, f"the operator {name!r}")
+        names = {declaration.name, *declaration.aliases}
+        kernels = [
+            (kernel, source)
+            for kernel, source in list(self._kernels)
+            # A plugin's kernel is not meant for a namesake that the program has registered.
+            if kernel.operator in names and not self._is_namesake(kernel.operator, provider)
+        ]
+        try:
+            return ResolvedOperator(self, declaration, provider, as_prop_class(target), kernels)
+        except OphostError as error:
+            blame(error, name, "the definition")
+            raise
+
+    def _is_namesake(self, name: str, provider: Provider) -> bool:
+        return provider is SCRIPT and any(p is not SCRIPT for _, p in self._claims[name])
+
+    def _choose(self, qualified: str, prefer_script: bool) -> _Claim:
+        source, _, name = str(qualified).rpartition(":")
+        claims = [c for c in self._claims.get(name, ()) if not source or is_named(c[1], [source])]
+        if not claims:
+            raise self._unknown(str(qualified))
+        # Importing a plugin's module by hand registers its operators a second time.
+        packaged = [c[0].target for c in claims if c[1] is not SCRIPT]
+        claims = [c for c in claims if c[1] is not SCRIPT or c[0].target not in packaged]
+
+        def rank(claim: _Claim) -> tuple[int, bool]:
+            return claim[0].priority, (claim[1] is SCRIPT) == prefer_script
+
+        best = max(claims, key=rank)
+        for other in claims:
+            if rank(other) == rank(best) and other[0].target != best[0].target:
+                raise PluginError(
+                    f"'{best[1]}' and '{other[1]}' both provide {name!r}. Rename one or give it a "
+                    f"priority, or choose with op_type='{other[1]}:{name}'."
+                )
+        return best
+
+    def _unknown(self, name: str) -> UnknownOperatorError:
+        failures = list(self._failures.values())
+        known = [known for known, claims in list(self._claims.items()) if claims]
+        causes = "".join(f" {failure}" for failure in failures)
+        error = UnknownOperatorError(
+            f"there is no operator {name!r}.{suggest(name, known)}{causes}"
+        )
+        error.__cause__ = failures[0].error if failures else None
+        return error
+
+
+def _listed(items: Iterable[Any]) -> list[Any]:
+    return [items] if isinstance(items, str) else list(items)
+
+
+def _renew_locks() -> None:
+    for host in _hosts:
+        host._lock = threading.RLock()
+
+
+_hosts: weakref.WeakSet[Host] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_renew_locks)
+
+current: ContextVar[Host] = ContextVar("host", default=Host())  # noqa: B039  # shared on purpose
+_outer: ContextVar[tuple[Host, ...]] = ContextVar("outer_hosts", default=())
+#: The host of the innermost `with host:`, or else the default one, which has every plugin.
+current_host: Callable[[], Host] = current.get
+
+
+def register(
+    reg_name: str, *, aliases: Sequence[str] = (), priority: int = 0
+) -> Callable[[_Class], _Class]:
+    """A class decorator that makes a `CustomOpProp` an operator.
+
+    In a plugin's module it declares the operator to every host that loads the plugin. Elsewhere
+    it adds the operator to the current host.
+    """
+    if not isinstance(reg_name, str):
+        raise PluginError('register needs a name: write @register("name")')
+
+    def decorate(cls: _Class) -> _Class:
+        declaration = Operator(reg_name, as_prop_class(cls), aliases=aliases, priority=priority)
+        if ledger.note(declaration):
+            current_host().register(declaration)
+        return cls
+
+    return decorate

@@ -1,0 +1,71 @@
+"""Remembers what each module registered as it was imported.
+
+Python imports a module once, but any number of hosts may load it as a plugin, before or after the
+program has imported it itself.
+"""
+
+import contextlib
+import sys
+from collections.abc import Collection, Iterator
+from contextvars import ContextVar
+from itertools import takewhile
+from types import FrameType
+
+from ophost.registry.declarations import Operator
+
+_loading: ContextVar[str | None] = ContextVar("loading", default=None)
+# (module, operator's name) -> the declaration, and the plugin module whose loading caused it
+_ledger: dict[tuple[str, str], tuple[Operator, str | None]] = {}
+
+
+@contextlib.contextmanager
+def loading(module: str) -> Iterator[None]:
+    """Mark the code in the block as run by a host, on behalf of the plugin in `module`."""
+    token = _loading.set(module)
+    try:
+        yield
+    finally:
+        _loading.reset(token)
+
+
+def note(declaration: Operator) -> bool:
+    """Record a call of `register`. True if it came from the program, and not from a host."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    module = "__main__" if frame is None else frame.f_globals.get("__name__", "__main__")
+    plugin = _loading.get()
+    if module != "__main__" or plugin:
+        _ledger[module, declaration.name] = (declaration, plugin)
+    return plugin is None
+
+
+def forget(module: str) -> None:
+    """Drop what an earlier import of this package left, if Python is about to import it anew."""
+    for key in list(_ledger):
+        if key[0] not in sys.modules and key[0].partition(".")[0] == module.partition(".")[0]:
+            _ledger.pop(key, None)
+
+
+def registered_by(plugin: str, plugins: Collection[str]) -> list[Operator]:
+    """What belongs to the plugin in module `plugin`, of all the installed `plugins`.
+
+    A module belongs to the plugins nearest to it in its own package. If the package has none, it
+    belongs to the plugin that imported it.
+    """
+    owned: dict[tuple[str, str | None], bool] = {}
+    found = []
+    for (module, _), (declaration, loader) in list(_ledger.items()):
+        if (module, loader) not in owned:
+            nearest = max(_kinship(module, other) for other in (plugin, *plugins))
+            is_owner = _kinship(module, plugin) == nearest if nearest else loader == plugin
+            owned[module, loader] = is_owner
+        if owned[module, loader]:
+            found.append(declaration)
+    return found
+
+
+def _kinship(module: str, other: str) -> int:
+    """How many leading parts of their dotted names two modules share."""
+    pairs = zip(module.split("."), other.split("."), strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))

@@ -1,0 +1,43 @@
+"""Find a compiled C library, and open it with the prototypes that its source states."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ophost.errors import PluginError
+
+_EXPORT = re.compile(r"^OPH_EXPORT\s+([^(]*?)(\w+)\s*\(([^)]*)\)", re.MULTILINE)
+
+
+class Library(NamedTuple):
+    ffi: Any
+    symbols: Any
+    parameters: dict[str, list[str]]  # for each exported function, its parameters as C text
+
+
+def library_path(source: Path, variant: str) -> Path:
+    """Where the build puts `source`'s library, unless `OPHOST_C_DIR` holds another build of it."""
+    name = f"_{source.stem}_{variant}.abi3.so"
+    override = os.environ.get("OPHOST_C_DIR")
+    if override and Path(override, name).exists():
+        return Path(override, name)
+    return source.with_name(name)
+
+
+def open_library(source: Path, variant: str) -> Library:
+    import cffi
+
+    text = re.sub(r"\brestrict\b", "", source.read_text(encoding="utf-8"))
+    exports = _EXPORT.findall(text)
+    ffi = cffi.FFI()
+    ffi.cdef("int oph_connect(void *);" + "".join(f"{r}{name}({p});" for r, name, p in exports))
+    try:
+        symbols = ffi.dlopen(str(library_path(source, variant)))
+    except OSError as error:
+        raise PluginError(f"cannot load the library built from {source}: {error}") from error
+    parameters = {
+        name: [] if listed.strip() in ("", "void") else [p.strip() for p in listed.split(",")]
+        for _, name, listed in exports
+    }
+    return Library(ffi, symbols, parameters)

@@ -1,0 +1,7 @@
+"""Check an operator against the whole contract, as the built-in ones are checked."""
+
+from ophost.contract.sample import Sample
+from ophost.testing.check import all_samples, check_op
+from ophost.testing.subject import BroadcastWarning, CheckError
+
+__all__ = ["BroadcastWarning", "CheckError", "Sample", "all_samples", "check_op"]

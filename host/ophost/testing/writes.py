@@ -1,0 +1,80 @@
+"""Find the elements that an operator leaves unwritten, by starting its buffers out dirty."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ophost import autograd
+from ophost.array.ndarray import NDArray
+from ophost.contract.array_plan import ArrayPlan
+from ophost.contract.classic_arrays import Destinations
+from ophost.contract.classic_plan import ClassicPlan
+from ophost.contract.plan import Plan
+from ophost.runtime.context import Allocator
+from ophost.runtime.dtypes import Array
+from ophost.testing.subject import Subject, first_difference, same_random_numbers, upload
+
+
+class _Watched(NDArray):
+    """An output that reports an array which is broadcast into it."""
+
+    __slots__ = ("_subject",)
+
+    def __init__(self, array: NDArray, subject: Subject) -> None:
+        super().__init__(array._data, array._spec, array._storage)
+        self._subject = subject
+
+    def _assign(self, value: Any, index: Any = ...) -> None:
+        super()._assign(value, index)
+        shape = value.shape if isinstance(value, NDArray) else np.shape(value)
+        if index is ... and 1 < np.prod(shape) < self.size:
+            self._subject.warn_of_broadcast(f"values of shape {shape} fill an output {self.shape}")
+
+
+def check_writes(subject: Subject) -> None:
+    plan = subject.plan
+    if isinstance(plan, ArrayPlan) and not plan.prop.writes_everything:
+        return  # it may rely on the zeros
+    gradients = [f"the gradient of {name}" for name in subject.names.arguments]
+    names = [*subject.names.outputs[: plan.visible], *gradients]
+    for train in (True, False):
+        runs = [_run_dirty(subject, dirt, train) for dirt in (0, 113)]
+        for name, one, other in zip(names, *runs, strict=False):
+            if one is not None and other is not None and (at := first_difference(one, other, 0)):
+                raise subject.failure(
+                    f"{name} is not written at {at}, or is added to, with is_train={train}"
+                )
+
+
+def _run_dirty(subject: Subject, dirt: int, train: bool) -> list[Array | None]:
+    plan = subject.new_plan()
+    _soil(plan, subject, dirt)
+    wanted = [train and index in subject.varied for index in range(plan.arguments)]
+    with same_random_numbers(), autograd.pause(train):
+        outputs, kept = plan.forward(upload(subject.inputs), train, any(wanted))
+        heads = [head._read_only() for head in upload(subject.heads(outputs))]
+        grads = plan.backward(kept, heads, wanted) if any(wanted) else []
+    return [None if array is None else array.asnumpy() for array in (*outputs, *grads)]
+
+
+def _soil(plan: Plan, subject: Subject, dirt: int) -> None:
+    if isinstance(plan, ArrayPlan):
+        plan.new_output = [a and functools.partial(_filled, a, dirt) for a in plan.new_output]
+        plan.new_gradient = [functools.partial(_filled, a, dirt) for a in plan.new_gradient]
+    elif isinstance(plan, ClassicPlan):
+        clean = plan.new_outputs
+
+        def new_outputs() -> Destinations:
+            outputs = clean()
+            for array in outputs:
+                array._data.fill(dirt)
+            return Destinations(_Watched(y, subject) if type(y) is NDArray else y for y in outputs)
+
+        plan.new_outputs = new_outputs  # type: ignore[method-assign]
+
+
+def _filled(allocate: Allocator, dirt: int) -> Array:
+    array = allocate()
+    array.fill(dirt)
+    return array

@@ -1,0 +1,15 @@
+"""Compile every C source in the two packages; all else is in pyproject.toml."""
+
+import runpy
+from pathlib import Path
+
+from setuptools import setup
+
+# Loaded by path, as the package and its dependencies are not installed while it is being built.
+c_extensions = runpy.run_path("host/ophost/build.py")["c_extensions"]
+
+extensions = c_extensions("ophost.runtime", "host/ophost/runtime/pool.c", variants=False)
+for source in sorted(Path("builtin_ops").rglob("*.c")):
+    extensions += c_extensions(".".join(source.parts[1:-1]), source)
+
+setup(ext_modules=extensions)
