@@ -64,6 +64,7 @@ class ClassicPlan(Plan):
     def __init__(self, name: str, prop: "CustomOpProp", specs: Sequence[Spec], ctx: Context):
         super().__init__(name, prop, specs, ctx)
         self._infer(as_given=list)
+        self._is_dynamic = None in self.out_specs
         self._requests = ["write"] * self.visible
         self._create = prop.create_operator
         self._given, self._given_intact = self._describe_inputs(), self._describe_inputs()
@@ -94,15 +95,18 @@ class ClassicPlan(Plan):
         self._fitting_type = type(op)
         return op
 
-    def new_outputs(self) -> Destinations:
-        outputs = Destinations()
-        for index, spec in enumerate(self.out_specs):
+    def new_outputs(self) -> list[NDArray]:
+        outputs: list[NDArray] = []
+        for spec in self.out_specs:
             if spec is None:
-                name, pattern = self.names.outputs[index], self.out_shapes[index]
-                outputs.append(Unsized(name, pattern, self.out_dtypes[index], self.ctx))
+                outputs.append(self._unsized(len(outputs)))
             else:
                 outputs.append(NDArray(spec.zeros(), spec, Storage()))
         return outputs
+
+    def _unsized(self, index: int) -> NDArray:
+        name, pattern = self.names.outputs[index], self.out_shapes[index]
+        return Unsized(name, pattern, self.out_dtypes[index], self.ctx)
 
     def forward(
         self,
@@ -131,15 +135,19 @@ class ClassicPlan(Plan):
             for index, name in self._kept_inputs:
                 kept_inputs[index] = save(in_data[index], name, guards)
 
-        out_data = self.new_outputs()
-        op.forward(is_train, self._requests.copy(), in_data, out_data, aux)
-        outputs = []
-        for array in out_data:
-            # A wrapper of the caller's own, as the operator may keep or record the other.
+        outputs = self.new_outputs()
+        op.forward(is_train, self._requests.copy(), in_data, Destinations(outputs), aux)
+        if not keep and not self._is_dynamic:
+            for array in outputs:
+                array._entry = None  # in case the operator recorded it on a tape of its own
+            return outputs, None
+
+        # The caller gets wrappers of its own, as the operator lives on and may hold these.
+        written, outputs = outputs, []
+        for array in written:
             outputs.append(NDArray(array._data, array._spec, array._storage))
         if not keep:
             return outputs, None
-
         kept_outputs = self._hidden_outputs.copy()
         for index, name in self._kept_outputs:
             kept_outputs[index] = save(outputs[index]._read_only(), name, guards)
@@ -151,11 +159,14 @@ class ClassicPlan(Plan):
         if self._hides_grads:
             pairs = zip(self._hidden_grads, out_grads, strict=True)
             out_grads = [grad if hidden is None else hidden for hidden, grad in pairs]
-        requests, in_grad = [], Destinations()
-        for index, spec in enumerate(self.arg_specs):
-            requests.append("write" if wanted[index] else "null")
+        requests, in_grad = [], []
+        for is_wanted in wanted:
+            requests.append("write" if is_wanted else "null")
+        for spec in self.arg_specs:
             in_grad.append(NDArray(spec.zeros(), spec, Storage()))
-        op.backward(requests, out_grads, in_data.copy(), out_data.copy(), in_grad, aux)
+        op.backward(
+            requests, out_grads, in_data.copy(), out_data.copy(), Destinations(in_grad), aux
+        )
 
         grads: Gradients = []
         for index, grad in enumerate(in_grad):

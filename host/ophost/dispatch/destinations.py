@@ -10,7 +10,7 @@ from ophost.dispatch.tape import leaf_of
 from ophost.errors import DTypeError, GradientError, InputError, ReadOnlyError, ShapeError
 
 
-def check_destinations(plan: Plan, out: Any, recording: bool, is_tracked: bool) -> list[NDArray]:
+def check_destinations(plan: Plan, out: Any) -> list[NDArray]:
     """`out` as a list of NDArrays, refused before anything is written if it cannot be used."""
     given = out if isinstance(out, list | tuple) else (out,)
     if len(given) != plan.visible:
@@ -25,8 +25,6 @@ def check_destinations(plan: Plan, out: Any, recording: bool, is_tracked: bool) 
             _check_fit(array, spec.shape, spec.dtype)
         if not array._data.flags.writeable:
             raise ReadOnlyError("out is read-only, as an operator's inputs are")
-        if recording and (is_tracked or array._entry is not None):
-            check_overwritable(array)
         destinations.append(array)
     return destinations
 
@@ -48,12 +46,9 @@ def _check_fit(array: NDArray, shape: Any, dtype: Any) -> None:
         raise DTypeError(f"out should be {dtype}, but is {array._spec.dtype}")
 
 
-def deliver(outputs: list[NDArray], destinations: list[NDArray], recording: bool) -> list[NDArray]:
+def deliver(outputs: list[NDArray], destinations: list[NDArray]) -> None:
     """Copy the outputs that were not written in place."""
     for output, destination in zip(outputs, destinations, strict=True):
         if output is not destination:
             _check_fit(destination, output.shape, output._spec.dtype)
             destination._assign(output)
-        if recording:
-            destination._entry = None
-    return destinations

@@ -7,12 +7,13 @@ from ophost.array.ndarray import NDArray
 from ophost.contract.abstract_plan import AbstractPlan
 from ophost.contract.plan import Plan
 from ophost.dispatch.arguments import arrange, extend_key, remember
-from ophost.dispatch.destinations import check_destinations, deliver
+from ophost.dispatch.destinations import check_destinations, check_overwritable, deliver
 from ophost.dispatch.tape import Node
 from ophost.errors import DeviceError, blame
+from ophost.registry.host import Host
 from ophost.registry.resolved import ResolvedOperator
 from ophost.runtime.context import ABSTRACT, current_context
-from ophost.runtime.modes import this_thread
+from ophost.runtime.modes import Modes, this_thread
 
 
 def invoke(
@@ -40,35 +41,54 @@ def invoke(
     plan = operator.host._plans.get(tuple(key)) or _make_plan(operator, inputs, params, absent, key)
 
     modes = this_thread.modes
-    recording, keep = modes.recording, False
-    parents: list[Any] = []
     try:
-        if recording:
-            for array in inputs[: plan.arguments]:
-                parents.append(array._entry)
-            wanted = parents if plan.all_differentiable else _differentiable(plan, parents)
-            keep = any(wanted)
-        offered = None
-        if out is not None:
-            offered = destinations = check_destinations(plan, out, recording, any(parents))
-            if recording:  # what backward needs must survive being overwritten by the result
-                inputs = [x._copy() if keep and _is_among(x, destinations) else x for x in inputs]
-                offered = None
-        modes.recording = False  # what the operator itself calls is not the caller's to record
-        outputs, kept = plan.forward(inputs, modes.training, keep, offered, values)
-        if out is not None:
-            outputs = deliver(outputs, destinations, recording)
+        if modes.recording:
+            outputs = _run_recording(operator.host, plan, inputs, out, values, modes)
+        elif out is None:
+            outputs = plan.forward(inputs, modes.training, False, None, values)[0]
+        else:
+            destinations = check_destinations(plan, out)
+            deliver(
+                plan.forward(inputs, modes.training, False, destinations, values)[0], destinations
+            )
     except Exception as error:
         blame(error, operator.name, "forward")
         raise
-    finally:
-        modes.recording = recording
-
-    if any(parents):
-        Node(plan, operator.host, kept, parents, wanted, outputs)
     if out is not None:
         return out
     return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _run_recording(
+    host: Host, plan: Plan, inputs: Sequence[NDArray], out: Any, values: Any, modes: Modes
+) -> list[NDArray]:
+    parents = []
+    for array in inputs[: plan.arguments]:
+        parents.append(array._entry)
+    wanted = parents if plan.all_differentiable else _differentiable(plan, parents)
+    keep = any(wanted)
+    if out is not None:
+        destinations = check_destinations(plan, out)
+        for array in destinations:
+            if any(parents) or array._entry:
+                check_overwritable(array)
+        # What backward needs must survive being overwritten by the result.
+        inputs = [x._copy() if keep and _is_among(x, destinations) else x for x in inputs]
+
+    modes.recording = False  # what the operator itself calls is not the caller's to record
+    try:
+        outputs, kept = plan.forward(inputs, modes.training, keep, None, values)
+    finally:
+        modes.recording = True
+
+    if out is not None:
+        deliver(outputs, destinations)
+        outputs = destinations
+        for array in outputs:
+            array._entry = None
+    if keep or any(parents):
+        Node(plan, host, kept, parents, wanted, outputs)
+    return outputs
 
 
 def _differentiable(plan: Plan, parents: list[Any]) -> list[Any]:

@@ -37,23 +37,21 @@ class _OperatorAttribute:
 
 
 class OperatorModule(ModuleType):
-    """A module that also has the current host's operators. Each such module has its own class."""
-
-    _prefix = ""
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if name.startswith("__"):  # tools probe for these, which should load no plugin
-            raise AttributeError(name)
-        function = _function(self._prefix + name)
-        setattr(type(self), name, _OperatorAttribute(self._prefix + name))
-        return function
-
-    def __dir__(self) -> list[str]:
-        return sorted({*vars(self), *_names(self._prefix)})
+    """A module that also has the current host's operators."""
 
 
 def offer_operators(module: ModuleType, prefix: str = "") -> None:
-    module.__class__ = type("OperatorModule", (OperatorModule,), {"_prefix": prefix})
+    # A class for each module, since it collects that module's attributes.
+    own_class = module.__class__ = type("OperatorModule", (OperatorModule,), {})
+
+    def find(name: str) -> Callable[..., Any]:
+        if name.startswith("__"):  # tools probe for these, which should load no plugin
+            raise AttributeError(name)
+        function = _function(prefix + name)
+        setattr(own_class, name, _OperatorAttribute(prefix + name))
+        return function
+
+    vars(module).update(__getattr__=find, __dir__=lambda: {*vars(module), *_names(prefix)})
 
 
 class BoundNamespace:

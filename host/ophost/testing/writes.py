@@ -8,7 +8,6 @@ import numpy as np
 from ophost import autograd
 from ophost.array.ndarray import NDArray
 from ophost.contract.array_plan import ArrayPlan
-from ophost.contract.classic_arrays import Destinations
 from ophost.contract.classic_plan import ClassicPlan
 from ophost.contract.plan import Plan
 from ophost.runtime.context import Allocator
@@ -65,11 +64,11 @@ def _soil(plan: Plan, subject: Subject, dirt: int) -> None:
     elif isinstance(plan, ClassicPlan):
         clean = plan.new_outputs
 
-        def new_outputs() -> Destinations:
+        def new_outputs() -> list[NDArray]:
             outputs = clean()
             for array in outputs:
                 array._data.fill(dirt)
-            return Destinations(_Watched(y, subject) if type(y) is NDArray else y for y in outputs)
+            return [_Watched(y, subject) if type(y) is NDArray else y for y in outputs]
 
         plan.new_outputs = new_outputs  # type: ignore[method-assign]
 
