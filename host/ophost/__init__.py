@@ -35,6 +35,7 @@ from ophost.errors import (
 from ophost.registry.declarations import Kernel, Operator
 from ophost.registry.discovery import import_submodules
 from ophost.registry.host import Host, current_host, register
+from ophost.runtime import vmath
 from ophost.runtime.clibrary import CLibrary, current_instruction_set, instruction_set
 from ophost.runtime.context import Context, cpu, current_context, gpu
 from ophost.runtime.dtypes import FLOATS, Array, DType, Shape
@@ -100,6 +101,7 @@ __all__ = [
     "register",
     "reshaped",
     "set_num_threads",
+    "vmath",
 ]
 
 _OUT_OF_SCOPE = {
