@@ -1,0 +1,347 @@
+/* The body of pooling.c, for one REAL type and the INDEX type of the same width.
+ *
+ * A window is separable. For each line of the output, the input lines under it are first reduced
+ * to one padded line, with vectors along the line; then that line is reduced along its length.
+ * Vectors run on past the end of a line wherever the memory is there, so short lines need no
+ * scalar tail. */
+#define LANES ((int64_t)(OPH_VECTOR_BYTES / sizeof(REAL)))
+#define Values NAME(Values)
+#define Indices NAME(Indices)
+#define Cells NAME(Cells)
+#define Line NAME(Line)
+#define Forward NAME(Forward)
+#define Backward NAME(Backward)
+
+typedef OPH_VECTOR(REAL) Values;
+typedef OPH_VECTOR(INDEX) Indices;
+
+/* The indices count only in mode ARGMAX; the compiler drops them from the others. */
+typedef struct {
+    Values value;
+    Indices index;
+} Cells;
+
+typedef struct {
+    REAL *value;
+    INDEX *index;
+} Line;
+
+typedef struct {
+    const Geometry *geometry;
+    const REAL *in, *in_end, *divisors;
+    REAL *out;
+    INDEX *argmax;
+    int64_t lines, lines_per_task, padded, pitch;
+} Forward;
+
+OPH_INLINE Indices NAME(lane_numbers)(void) {
+    Indices numbers = {0};
+    for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers;
+}
+
+OPH_INLINE Cells NAME(nothing)(enum Mode mode) {
+    return (Cells){(Values){0} + (REAL)(mode == SUM ? 0 : -INFINITY), (Indices){0} + NO_INDEX};
+}
+
+OPH_INLINE Cells NAME(choose)(Indices first, Cells a, Cells b) {
+    Indices value = ((Indices)a.value & first) | ((Indices)b.value & ~first);
+    return (Cells){(Values)value, (a.index & first) | (b.index & ~first)};
+}
+
+/* NaN is the greatest value, and the lower index wins a tie. */
+OPH_INLINE Cells NAME(combine)(enum Mode mode, Cells a, Cells b) {
+    if (mode == SUM) return (Cells){a.value + b.value, a.index};
+    Indices first = (a.value > b.value) | (a.value != a.value);
+    if (mode == ARGMAX) first |= (a.value == b.value) & (a.index < b.index);
+    return NAME(choose)(first, a, b);
+}
+
+OPH_INLINE Cells NAME(get)(enum Mode mode, Line line, int64_t at) {
+    Indices index = mode == ARGMAX ? *(Indices *)(line.index + at) : (Indices){0};
+    return (Cells){*(Values *)(line.value + at), index};
+}
+
+OPH_INLINE void NAME(put)(enum Mode mode, Line line, int64_t at, Cells cells) {
+    *(Values *)(line.value + at) = cells.value;
+    if (mode == ARGMAX) *(Indices *)(line.index + at) = cells.index;
+}
+
+OPH_INLINE void NAME(clear)(enum Mode mode, Line line, int64_t begin, int64_t end) {
+    for (int64_t at = begin; at < end; at += LANES) NAME(put)(mode, line, at, NAME(nothing)(mode));
+}
+
+/* Every second cell of two vectors, from `parity` on. */
+OPH_INLINE Cells NAME(alternate)(Cells low, Cells high, int parity) {
+#ifdef __clang__
+    Cells picked;
+    for (int lane = 0, from = parity; lane < LANES; lane++, from += 2) {
+        picked.value[lane] = (from < LANES ? low : high).value[from % LANES];
+        picked.index[lane] = (from < LANES ? low : high).index[from % LANES];
+    }
+    return picked;
+#else
+    Indices order = NAME(lane_numbers)() * 2 + parity;
+    return (Cells){__builtin_shuffle(low.value, high.value, order),
+                   __builtin_shuffle(low.index, high.index, order)};
+#endif
+}
+
+/* One vector of `count` input lines, `length` apart, reduced into `line`. */
+OPH_INLINE void NAME(stack_at)(enum Mode mode, int count, int is_first, int is_tail, const REAL *in,
+                               const REAL *end, int64_t length, INDEX origin, Line line, int64_t at) {
+    Cells total = is_first ? NAME(nothing)(mode) : NAME(get)(mode, line, at);
+    for (int i = 0; i < count; i++) {
+        const REAL *from = in + i * length + at;
+        Cells cells = {{0}, NAME(lane_numbers)() + (INDEX)(origin + i * length + at)};
+        if (!is_tail || end - from >= LANES) {
+            cells.value = *(const Values *)from;
+        } else {
+            REAL last[LANES] = {0};
+            memcpy(last, from, (end - from) * sizeof(REAL));
+            cells.value = *(Values *)last;
+        }
+        total = is_first && i == 0 ? cells : NAME(combine)(mode, total, cells);
+    }
+    NAME(put)(mode, line, at, total);
+}
+
+OPH_INLINE void NAME(stack)(enum Mode mode, int count, int is_first, const REAL *in,
+                            const REAL *end, int64_t length, INDEX origin, Line line) {
+    int64_t at = 0;
+    for (; at + LANES <= length; at += LANES)
+        NAME(stack_at)(mode, count, is_first, 0, in, end, length, origin, line, at);
+    if (at < length) NAME(stack_at)(mode, count, is_first, 1, in, end, length, origin, line, at);
+}
+
+/* The first pass: the input lines under output line (z, y) of a plane become one padded line. */
+OPH_INLINE void NAME(reduce_lines)(enum Mode mode, const Forward *job, const Geometry *g,
+                                   int64_t plane, int64_t z, int64_t y, Line padded) {
+    int64_t length = g->x.extent * g->inner, margin = g->x.pad * g->inner;
+    const REAL *in = job->in + plane * g->z.extent * g->y.extent * length, *end = job->in_end;
+    Line line = {padded.value + margin, padded.index + margin};
+    Span zs = covered(&g->z, z), ys = covered(&g->y, y);
+    int is_first = 1;
+    NAME(clear)(mode, padded, 0, margin);
+    for (int64_t depth = zs.begin; depth < zs.end; depth++) {
+        for (int64_t row = ys.begin, count; row < ys.end; row += count, is_first = 0) {
+            int64_t at = (depth * g->y.extent + row) * length;
+            count = min(ys.end - row, 3);
+            if (is_first && count == 3) NAME(stack)(mode, 3, 1, in + at, end, length, at, line);
+            else if (is_first && count == 2) NAME(stack)(mode, 2, 1, in + at, end, length, at, line);
+            else if (is_first) NAME(stack)(mode, 1, 1, in + at, end, length, at, line);
+            else if (count == 3) NAME(stack)(mode, 3, 0, in + at, end, length, at, line);
+            else NAME(stack)(mode, count = 1, 0, in + at, end, length, at, line);
+        }
+    }
+    NAME(clear)(mode, padded, margin + length, job->padded);
+}
+
+/* Lanes are channels, or windows one cell apart: taps are `step` apart. */
+OPH_INLINE Cells NAME(shifted_taps)(enum Mode mode, Line line, int64_t at, int64_t taps, int64_t step) {
+    Cells total = NAME(get)(mode, line, at);
+    for (int64_t tap = 1; tap < taps; tap++)
+        total = NAME(combine)(mode, total, NAME(get)(mode, line, at + tap * step));
+    return total;
+}
+
+/* Lanes are windows two cells apart. */
+OPH_INLINE Cells NAME(paired_taps)(enum Mode mode, Line line, int64_t at, int64_t taps) {
+    Cells low = NAME(shifted_taps)(mode, line, at, (taps + 1) / 2, 2);
+    Cells high = NAME(shifted_taps)(mode, line, at + LANES, (taps + 1) / 2, 2);
+    Cells even = NAME(alternate)(low, high, 0);
+    if (taps == 1) return even;
+    if (taps % 2) {
+        low = NAME(shifted_taps)(mode, line, at, taps / 2, 2);
+        high = NAME(shifted_taps)(mode, line, at + LANES, taps / 2, 2);
+    }
+    return NAME(combine)(mode, even, NAME(alternate)(low, high, 1));
+}
+
+/* Lanes are `count` windows, any distance apart. */
+OPH_INLINE Cells NAME(spread_taps)(enum Mode mode, Line line, int64_t at, int64_t taps,
+                                   int64_t stride, int64_t count) {
+    /* Each window is first reduced to one vector's width; then lane `w` of row `t` holds cell `t`
+     * of window `w`, and the rows are combined. */
+    REAL values[LANES * LANES] = {0};
+    INDEX indices[LANES * LANES] = {0};
+    int64_t rows = min(taps, LANES), whole = taps / LANES;
+    Indices in_tail = NAME(lane_numbers)() < (INDEX)(taps % LANES);
+    for (int64_t window = 0; window < count; window++, at += stride) {
+        Cells tail = NAME(get)(mode, line, at + whole * LANES);
+        Cells total = NAME(choose)(in_tail, tail, NAME(nothing)(mode));
+        if (whole) total = NAME(combine)(mode, NAME(shifted_taps)(mode, line, at, whole, LANES), total);
+        for (int row = 0; row < rows; row++) {
+            values[row * LANES + window] = total.value[row];
+            if (mode == ARGMAX) indices[row * LANES + window] = total.index[row];
+        }
+    }
+    return NAME(shifted_taps)(mode, (Line){values, indices}, 0, rows, LANES);
+}
+
+/* Write a vector of results, but nothing at or past `end`, where another task's begin. */
+OPH_INLINE void NAME(emit)(enum Mode mode, Line out, int64_t at, int64_t end, Cells cells, Values divisor) {
+    if (mode == SUM) cells.value /= divisor;
+    if (at + LANES <= end) return NAME(put)(mode, out, at, cells);
+    for (int lane = 0; lane < end - at; lane++) {
+        out.value[at + lane] = cells.value[lane];
+        if (mode == ARGMAX) out.index[at + lane] = cells.index[lane];
+    }
+}
+
+/* The second pass: a padded line becomes the `live` first windows of the output line at `first`. */
+OPH_INLINE void NAME(reduce_along)(enum Mode mode, int64_t taps, const Geometry *g, Line line, int64_t live,
+                                   Line out, int64_t first, int64_t end, REAL scale, const REAL *divisors) {
+    int64_t inner = g->inner, stride = g->x.stride;
+    for (int64_t x = 0; inner > 1 && x < live; x++) {
+        Values divisor = (Values){0} + (mode == SUM ? scale * divisors[x] : 1);
+        for (int64_t channel = 0; channel < inner; channel += LANES) {
+            Cells cells = NAME(shifted_taps)(mode, line, x * stride * inner + channel, taps, inner);
+            NAME(emit)(mode, out, first + x * inner + channel, end, cells, divisor);
+        }
+    }
+    for (int64_t x = 0; inner == 1 && x < live; x += LANES) {
+        Cells cells = stride == 1   ? NAME(shifted_taps)(mode, line, x, taps, 1)
+                      : stride == 2 ? NAME(paired_taps)(mode, line, 2 * x, taps)
+                                    : NAME(spread_taps)(mode, line, x * stride, taps, stride, min(LANES, live - x));
+        Values divisor = {0};
+        if (mode == SUM) divisor = scale * *(const Values *)(divisors + x);
+        NAME(emit)(mode, out, first + x, end, cells, divisor);
+    }
+}
+
+OPH_INLINE void NAME(next_line)(const Geometry *g, int64_t *plane, int64_t *z, int64_t *y) {
+    if (++*y < g->y.out) return;
+    *y = 0;
+    if (++*z == g->z.out) *z = 0, ++*plane;
+}
+
+OPH_INLINE int NAME(forward_task)(enum Mode mode, const Forward *shared, int64_t task) {
+    const Forward job = *shared; /* local copies, which the stores below cannot alias */
+    const Geometry g = *job.geometry;
+    int64_t first = task * job.lines_per_task, count = min(job.lines_per_task, job.lines - first);
+    int64_t cells = count * job.pitch, out_length = g.x.out * g.inner;
+    _Alignas(64) char near[2 * BLOCK_BYTES];
+    int is_far = cells * sizeof(REAL) > BLOCK_BYTES;
+    REAL *buffer = is_far ? malloc((mode == ARGMAX ? 2 : 1) * cells * sizeof(REAL)) : (REAL *)near;
+    if (!buffer) return OPH_NO_MEMORY;
+    INDEX *indices = (INDEX *)buffer + cells;
+
+    /* All lines go through one pass and then the other, as an unaligned load stalls on fresh stores. */
+    int64_t y0 = first % g.y.out, z0 = first / g.y.out % g.z.out, plane = first / g.y.out / g.z.out;
+    for (int64_t i = 0, z = z0, y = y0; i < count; i++, NAME(next_line)(&g, &plane, &z, &y))
+        NAME(reduce_lines)(mode, &job, &g, plane, z, y, (Line){buffer + i * job.pitch, indices + i * job.pitch});
+
+    Line out = {job.out, job.argmax};
+    int64_t live_z = live_windows(&g.z), live_y = live_windows(&g.y), live_x = live_windows(&g.x);
+    int64_t end = (first + count) * out_length;
+    for (int64_t i = 0, z = z0, y = y0; i < count; i++, NAME(next_line)(&g, &plane, &z, &y)) {
+        Line line = {buffer + i * job.pitch, indices + i * job.pitch};
+        int64_t at = (first + i) * out_length, live = z < live_z && y < live_y ? live_x : 0;
+        REAL scale = mode == SUM ? job.divisors[z] * job.divisors[g.z.out + y] : 1;
+        const REAL *divisors = mode == SUM ? job.divisors + g.z.out + g.y.out : NULL;
+        if (g.x.kernel == 2) NAME(reduce_along)(mode, 2, &g, line, live, out, at, end, scale, divisors);
+        else if (g.x.kernel == 3) NAME(reduce_along)(mode, 3, &g, line, live, out, at, end, scale, divisors);
+        else NAME(reduce_along)(mode, g.x.kernel, &g, line, live, out, at, end, scale, divisors);
+        for (int64_t dead = at + live * g.inner; dead < at + out_length; dead++) {
+            job.out[dead] = 0;
+            if (mode == ARGMAX) job.argmax[dead] = NO_INDEX;
+        }
+    }
+    if (is_far) free(buffer);
+    return OPH_OK;
+}
+
+static int NAME(sum_task)(void *job, int64_t task) { return NAME(forward_task)(SUM, job, task); }
+static int NAME(max_task)(void *job, int64_t task) { return NAME(forward_task)(MAX, job, task); }
+static int NAME(argmax_task)(void *job, int64_t task) { return NAME(forward_task)(ARGMAX, job, task); }
+
+static int NAME(forward)(const Geometry *g, enum Mode mode, const REAL *in, REAL *out, INDEX *argmax,
+                         const REAL *divisors) {
+    int64_t size = g->planes * g->z.extent * g->y.extent * g->x.extent * g->inner;
+    int64_t reach = (live_windows(&g->x) - 1) * g->x.stride + g->x.kernel;
+    int64_t padded = max(reach, g->x.pad + g->x.extent) * g->inner;
+    int64_t pitch = (padded / LANES + 3) * LANES; /* room for the vectors that run past the end */
+    int64_t lines = g->planes * g->z.out * g->y.out, per_task = max(1, BLOCK_BYTES / (pitch * sizeof(REAL)));
+    Forward job = {g, in, in + size, divisors, out, argmax, lines, per_task, padded, pitch};
+    oph_task task = mode == SUM ? NAME(sum_task) : mode == MAX ? NAME(max_task) : NAME(argmax_task);
+    return size ? oph_parallel_for(task, &job, (lines + per_task - 1) / per_task, size) : OPH_OK;
+}
+
+typedef struct {
+    const Geometry *geometry;
+    const REAL *grad, *divisors;
+    const INDEX *argmax;
+    REAL *in_grad;
+    int64_t in_plane, out_plane;
+} Backward;
+
+/* Share out one line of gradients over the cells of a line of the data. */
+OPH_INLINE void NAME(share_along)(const Geometry *g, int64_t inner, int64_t stride, const REAL *restrict shares,
+                                  REAL *restrict padded, int64_t live) {
+    for (int64_t tap = 0; tap < g->x.kernel; tap++)
+        for (int64_t x = 0; x < live; x++)
+            for (int64_t channel = 0; channel < inner; channel++)
+                padded[(x * stride + tap) * inner + channel] += shares[x * inner + channel];
+}
+
+static int NAME(share_sums)(const Backward *job, const REAL *grad, REAL *restrict in_grad) {
+    const Geometry g = *job->geometry;
+    int64_t inner = g.inner, length = g.x.extent * inner, live = live_windows(&g.x);
+    int64_t padded = max((live - 1) * g.x.stride + g.x.kernel, g.x.pad + g.x.extent) * inner;
+    REAL *line = malloc((padded + live * inner) * sizeof(REAL));
+    if (!line) return OPH_NO_MEMORY;
+    REAL *shares = line + padded;
+    const REAL *divisors = job->divisors + g.z.out + g.y.out, *cells = line + g.x.pad * inner;
+    for (int64_t z = 0; z < g.z.out; z++) {
+        for (int64_t y = 0; y < g.y.out; y++, grad += g.x.out * inner) {
+            REAL scale = job->divisors[z] * job->divisors[g.z.out + y];
+            for (int64_t x = 0; inner == 1 && x < live; x++) shares[x] = grad[x] / (scale * divisors[x]);
+            for (int64_t x = 0; inner > 1 && x < live; x++)
+                for (int64_t at = x * inner; at < (x + 1) * inner; at++) shares[at] = grad[at] / (scale * divisors[x]);
+            memset(line, 0, padded * sizeof(REAL));
+            if (inner == 1 && g.x.stride == 1) NAME(share_along)(&g, 1, 1, shares, line, live);
+            else if (inner == 1) NAME(share_along)(&g, 1, g.x.stride, shares, line, live);
+            else NAME(share_along)(&g, inner, g.x.stride, shares, line, live);
+
+            Span zs = covered(&g.z, z), ys = covered(&g.y, y);
+            for (int64_t depth = zs.begin; depth < zs.end; depth++)
+                for (int64_t row = ys.begin; row < ys.end; row++)
+                    for (int64_t i = 0; i < length; i++) in_grad[(depth * g.y.extent + row) * length + i] += cells[i];
+        }
+    }
+    free(line);
+    return OPH_OK;
+}
+
+/* One task for each plane, as windows overlap. */
+static int NAME(backward_task)(void *closure, int64_t plane) {
+    const Backward *job = closure;
+    const REAL *grad = job->grad + plane * job->out_plane;
+    REAL *restrict in_grad = job->in_grad + plane * job->in_plane;
+    memset(in_grad, 0, job->in_plane * sizeof(REAL));
+    if (!job->argmax) return NAME(share_sums)(job, grad, in_grad);
+    const INDEX *argmax = job->argmax + plane * job->out_plane;
+    for (int64_t i = 0, count = job->out_plane; i < count; i++)
+        if (argmax[i] != NO_INDEX) in_grad[argmax[i]] += grad[i];
+    return OPH_OK;
+}
+
+static int NAME(backward)(const Geometry *g, const REAL *grad, REAL *in_grad, const INDEX *argmax,
+                          const REAL *divisors) {
+    int64_t in_plane = g->z.extent * g->y.extent * g->x.extent * g->inner;
+    Backward job = {g, grad, divisors, argmax, in_grad, in_plane, g->z.out * g->y.out * g->x.out * g->inner};
+    return in_plane ? oph_parallel_for(NAME(backward_task), &job, g->planes, g->planes * in_plane) : OPH_OK;
+}
+
+#undef LANES
+#undef Values
+#undef Indices
+#undef Cells
+#undef Line
+#undef Forward
+#undef Backward
+#undef REAL
+#undef INDEX
+#undef NO_INDEX
+#undef NAME
