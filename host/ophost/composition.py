@@ -54,6 +54,7 @@ class _CompositePlan(Plan):
     """Runs the function on a tape of its own. The operators inside check their own inputs."""
 
     prop: Composite
+    always_keeps = True  # to notice a recorded array that the function has captured
 
     def __init__(self, name: str, prop: Composite, specs: Sequence[Spec], ctx: Context) -> None:
         super().__init__(name, prop, specs, ctx)
@@ -83,16 +84,16 @@ class _CompositePlan(Plan):
             fresh = NDArray(result._data, result._spec, result._storage)
             outputs.append(fresh._copy() if is_shared or not result.writable else fresh)
         entries = [result._entry for result in results]
+        if keep and any(type(node) is Leaf and node not in leaves for node in ancestors(entries)):
+            raise GradientError(
+                "the function uses a recorded array that is not among its inputs, whose gradient "
+                "would be lost. Make it an input."
+            )
         return outputs, (leaves, entries)
 
     def backward(self, kept: Any, out_grads: list[NDArray], wanted: Sequence[Any]) -> Gradients:
         leaves, entries = kept
         targets = {leaf for leaf, is_wanted in zip(leaves, wanted, strict=True) if is_wanted}
-        if any(type(node) is Leaf and node not in leaves for node in ancestors(entries)):
-            raise GradientError(
-                "the function uses a recorded array that is not among its inputs, whose gradient "
-                "would be lost. Make it an input."
-            )
         reached = gradients(entries, out_grads, retain=True, targets=targets)
         return [reached[leaf][0] if leaf in reached else None for leaf in leaves]
 

@@ -183,7 +183,7 @@ OPH_INLINE Cells NAME(spread_taps)(enum Mode mode, Line line, int64_t at, int64_
 OPH_INLINE void NAME(emit)(enum Mode mode, Line out, int64_t at, int64_t end, Cells cells, Values divisor) {
     if (mode == SUM) cells.value /= divisor;
     if (at + LANES <= end) return NAME(put)(mode, out, at, cells);
-    for (int lane = 0; lane < end - at; lane++) {
+    for (int lane = 0; lane < LANES && lane < end - at; lane++) {
         out.value[at + lane] = cells.value[lane];
         if (mode == ARGMAX) out.index[at + lane] = cells.index[lane];
     }

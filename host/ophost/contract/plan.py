@@ -28,6 +28,8 @@ Gradients = list[NDArray | None]
 
 
 class Plan:
+    #: Must be told of a recording even if no input is on the tape.
+    always_keeps = False
     out_shapes: list[PartialShape]
     out_dtypes: list[DType]
     out_specs: list[Any]  # a Spec, or None where the shape depends on the values

@@ -66,7 +66,7 @@ def _run_recording(
     for array in inputs[: plan.arguments]:
         parents.append(array._entry)
     wanted = parents if plan.all_differentiable else _differentiable(plan, parents)
-    keep = any(wanted)
+    keep = any(wanted) or plan.always_keeps
     if out is not None:
         destinations = check_destinations(plan, out)
         for array in destinations:
@@ -86,7 +86,7 @@ def _run_recording(
         outputs = destinations
         for array in outputs:
             array._entry = None
-    if keep or any(parents):
+    if any(parents):
         Node(plan, host, kept, parents, wanted, outputs)
     return outputs
 

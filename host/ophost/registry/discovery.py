@@ -72,7 +72,6 @@ def import_plugin(plugin: Plugin) -> object:
     """The object with the plugin's hooks; None for an entry point that names one operator."""
     if plugin.instance is not None or plugin.attribute is not None:
         return plugin.instance
-    ledger.forget(plugin.module)
     with ledger.loading(plugin.module):
         return importlib.import_module(plugin.module)
 

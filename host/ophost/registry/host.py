@@ -206,8 +206,7 @@ class Host:
         kernels = [
             (kernel, source)
             for kernel, source in list(self._kernels)
-            # A plugin's kernel is not meant for a namesake that the program has registered.
-            if kernel.operator in names and not self._is_namesake(kernel.operator, provider)
+            if kernel.operator in names and self._is_meant_for(kernel, source, provider)
         ]
         try:
             return ResolvedOperator(self, declaration, provider, as_prop_class(target), kernels)
@@ -215,17 +214,22 @@ class Host:
             blame(error, name, "the definition")
             raise
 
-    def _is_namesake(self, name: str, provider: Provider) -> bool:
-        return provider is SCRIPT and any(p is not SCRIPT for _, p in self._claims[name])
+    def _is_meant_for(self, kernel: Kernel, source: Provider, provider: Provider) -> bool:
+        """If the program has registered a namesake of a plugin's operator, each keeps its kernels."""
+        sides = {claimant is SCRIPT for _, claimant in self._distinct_claims(kernel.operator)}
+        return len(sides) < 2 or (source is SCRIPT) == (provider is SCRIPT)
+
+    def _distinct_claims(self, name: str) -> list[_Claim]:
+        # Importing a plugin's module by hand registers its operators a second time.
+        claims = self._claims.get(name, [])
+        packaged = [each.target for each, provider in claims if provider is not SCRIPT]
+        return [c for c in claims if c[1] is not SCRIPT or c[0].target not in packaged]
 
     def _choose(self, qualified: str, prefer_script: bool) -> _Claim:
         source, _, name = str(qualified).rpartition(":")
-        claims = [c for c in self._claims.get(name, ()) if not source or is_named(c[1], [source])]
+        claims = [c for c in self._distinct_claims(name) if not source or is_named(c[1], [source])]
         if not claims:
             raise self._unknown(str(qualified))
-        # Importing a plugin's module by hand registers its operators a second time.
-        packaged = [c[0].target for c in claims if c[1] is not SCRIPT]
-        claims = [c for c in claims if c[1] is not SCRIPT or c[0].target not in packaged]
 
         def rank(claim: _Claim) -> tuple[int, bool]:
             return claim[0].priority, (claim[1] is SCRIPT) == prefer_script

@@ -14,8 +14,8 @@ from types import FrameType
 from ophost.registry.declarations import Operator
 
 _loading: ContextVar[str | None] = ContextVar("loading", default=None)
-# (module, operator's name) -> the declaration, and the plugin module whose loading caused it
-_ledger: dict[tuple[str, str], tuple[Operator, str | None]] = {}
+# (module, operator's name) -> the declaration, the module's spec, and the plugin that imported it
+_ledger: dict[tuple[str, str], tuple[Operator, object, str | None]] = {}
 
 
 @contextlib.contextmanager
@@ -36,15 +36,8 @@ def note(declaration: Operator) -> bool:
     module = "__main__" if frame is None else frame.f_globals.get("__name__", "__main__")
     plugin = _loading.get()
     if module != "__main__" or plugin:
-        _ledger[module, declaration.name] = (declaration, plugin)
+        _ledger[module, declaration.name] = (declaration, _spec_of(module), plugin)
     return plugin is None
-
-
-def forget(module: str) -> None:
-    """Drop what an earlier import of this package left, if Python is about to import it anew."""
-    for key in list(_ledger):
-        if key[0] not in sys.modules and key[0].partition(".")[0] == module.partition(".")[0]:
-            _ledger.pop(key, None)
 
 
 def registered_by(plugin: str, plugins: Collection[str]) -> list[Operator]:
@@ -55,7 +48,9 @@ def registered_by(plugin: str, plugins: Collection[str]) -> list[Operator]:
     """
     owned: dict[tuple[str, str | None], bool] = {}
     found = []
-    for (module, _), (declaration, loader) in list(_ledger.items()):
+    for (module, _), (declaration, spec, loader) in list(_ledger.items()):
+        if spec is not _spec_of(module):
+            continue  # left by an import that failed, or that has since been done again
         if (module, loader) not in owned:
             nearest = max(_kinship(module, other) for other in (plugin, *plugins))
             is_owner = _kinship(module, plugin) == nearest if nearest else loader == plugin
@@ -63,6 +58,10 @@ def registered_by(plugin: str, plugins: Collection[str]) -> list[Operator]:
         if owned[module, loader]:
             found.append(declaration)
     return found
+
+
+def _spec_of(module: str) -> object:
+    return getattr(sys.modules.get(module), "__spec__", None)
 
 
 def _kinship(module: str, other: str) -> int:

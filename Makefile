@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+C_SOURCES := $(shell find host builtin_ops -name '*.[ch]')
+
+.PHONY: demo test test-sanitized lint bench
+
+# Installs the checkout in editable form, and again whenever the C or the packaging changes.
+.venv/installed: pyproject.toml setup.py host/ophost/build.py $(C_SOURCES)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv/focal-installed: .venv/installed $(wildcard examples/ophost-focal/*.*)
+	$(BIN)/python -m pip install --quiet --force-reinstall --no-deps ./examples/ophost-focal
+	touch $@
+
+demo: .venv/focal-installed
+	$(BIN)/python examples/train_digits.py
+
+test: .venv/focal-installed
+	$(BIN)/pytest -q -n auto
+
+# The hostile-input tests again, with numba's bounds checks on and the C under AddressSanitizer.
+test-sanitized: .venv/installed
+	$(BIN)/python tests/sanitized.py
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/run.py $(ARGS)

@@ -1,0 +1,124 @@
+"""check_op passes right operators, and catches each kind of wrong one."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import ophost
+from ophost import ArrayOp, Kernel
+from ophost.testing import BroadcastWarning, CheckError, Sample, check_op
+from support import classic, square_backward, square_forward
+
+pytestmark = pytest.mark.usefixtures("host")
+MATRIX = Sample("matrix", [np.random.default_rng(0).uniform(1, 2, (3, 5))])
+
+
+class Square(ArrayOp):
+    def forward(self, data):
+        return data * data
+
+    def backward(self, grad, data):
+        return 2 * grad * data
+
+
+def test_right_operators_pass():
+    def in_float32(self, is_train, req, in_data, out_data, aux):
+        self.assign(out_data[0], req[0], ophost.nd.array(in_data[0].asnumpy()) ** 2)
+
+    check_op(Square, MATRIX)
+    check_op(classic("sq", square_forward, square_backward), MATRIX)
+    check_op(classic("narrow", in_float32, square_backward), MATRIX)
+    check_op(ophost.composite("cube")(lambda data: data * data * data), MATRIX)
+
+
+def test_nothing_to_check_is_no_pass():
+    with pytest.raises(CheckError, match="nothing was checked"):
+        check_op(Square)
+
+
+def half_written(self, data, *, call):
+    out = call.output()
+    out[:2] = data[:2] ** 2
+    return out
+
+
+def half_written_gradient(self, grad, data, *, call):
+    out = call.gradient()
+    out += 2 * grad * data
+    return out
+
+
+def not_safe_in_place(self, data, *, call):
+    out = call.output()
+    out[:] = 1
+    out *= data * data
+    return out
+
+
+def reuses_a_buffer(self, data, buffers={}):  # noqa: B006
+    return np.multiply(data, data, out=buffers.setdefault(data.shape, np.empty_like(data)))
+
+
+CALLS = itertools.count()
+WRONG = {
+    "finite differences give": {"backward": lambda self, grad, data: 2.02 * grad * data},
+    "gradient of data is .* but finite": {"backward": lambda self, grad, data: 2 * data},
+    "defines no backward": {"backward": ArrayOp.backward},
+    "inferred dtype": {"infer_type": lambda self, types: (types, [np.int32], [])},
+    "inferred shape": {"infer_shape": lambda self, shapes: (shapes, [shapes[0][::-1]], [])},
+    "inferred dtype float32": {"forward": lambda self, data: data * data * np.float64(1)},
+    r"output is not written at \(2, 0\)": {"forward": half_written, "writes_everything": True},
+    "gradient of data is not written": {
+        "backward": half_written_gradient,
+        "writes_everything": True,
+    },
+    "in place of data": {
+        "forward": not_safe_in_place,
+        "writes_everything": True,
+        "inplace": (("data", "output"),),
+    },
+    "on a second call": {"forward": lambda self, data: data * data + next(CALLS)},
+    "later call": {"forward": reuses_a_buffer},
+    "read-only": {"forward": lambda self, data: np.square(data, out=data)},
+    "empty inputs": {"forward": lambda self, data: data * data + 0 * data.max()},
+    "when not recorded": {"forward": lambda self, x, *, call: x * x * call.will_backward},
+    "in float32": {"forward": lambda self, data: data * data + (data.dtype == "float32")},
+}
+
+
+@pytest.mark.parametrize("complaint", WRONG)
+def test_wrong_array_ops_are_caught(complaint):
+    with pytest.raises(CheckError, match=f"Wrong, sample 'matrix': .*{complaint}"):
+        check_op(type("Wrong", (Square,), WRONG[complaint]), MATRIX)
+
+
+def test_wrong_classic_operators_are_caught():
+    undeclared = {"declare_backward_dependency": lambda self, grads, inputs, outputs: grads}
+    for prop, complaint in (
+        (classic("a", lambda *args: None, square_backward), "output is not written"),
+        (classic("b", square_forward, lambda *args: None), "Does backward write it"),
+        (classic("c", square_forward, square_backward, **undeclared), "did not declare"),
+    ):
+        with pytest.raises(CheckError, match=complaint):
+            check_op(prop, MATRIX)
+
+
+def test_a_broadcast_into_an_output_is_warned_of():
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.assign(out_data[0], req[0], np.arange(5))
+
+    with pytest.warns(BroadcastWarning, match=r"\(5,\)"):
+        check_op(classic("rows", forward, non_differentiable=("data",)), MATRIX)
+
+
+def test_a_kernel_that_disagrees_is_caught_even_if_it_would_not_be_chosen(host):
+    host.register("square", Square)
+    host.register(Kernel("square", lambda op, data: data * data * 1.01, priority=-1))
+    with pytest.raises(CheckError, match="with the kernel"):
+        check_op("square", MATRIX)
+
+
+def test_a_refusal_must_happen():
+    with pytest.raises(CheckError, match="should be refused with ShapeError"):
+        check_op(Square, Sample("fine", [np.ones(2)], raises=ophost.ShapeError))
