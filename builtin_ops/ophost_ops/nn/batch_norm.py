@@ -1,0 +1,288 @@
+"""Batch normalisation.
+
+Each direction has two steps: one reduces the batch to a few numbers for each channel, and one
+applies them. Only those numbers have to be exchanged for a batch that spans several processes.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+
+from ophost import (
+    FLOATS,
+    Array,
+    ArrayOp,
+    Call,
+    DType,
+    Param,
+    ParameterError,
+    Sample,
+    Shape,
+    ShapeError,
+    kernel,
+    register,
+)
+from ophost_ops.nn.channelwise import Tiling, centred_sums, linear_map, tiling_of
+
+_MEAN, _VARIANCE = 0, 1  # the rows of `statistics`
+
+Ignored = Param("Accepted, and changes nothing.")
+
+
+@kernel
+def _measure(data: Array, statistics: Array, tiling: Tiling) -> None:
+    """The mean and the biased variance of each channel of a batch that is not empty."""
+    channels, inner = tiling[:2]
+    # Deviations from one of the values: a large mean would cancel out of plain sums of squares.
+    pivots = np.empty((1, channels))
+    for channel in range(channels):
+        pivots[0, channel] = data[channel * inner]
+    sums, count = centred_sums(data, None, pivots, tiling), data.size // channels
+    for channel in range(channels):
+        offset = sums[0, channel] / count
+        variance = sums[1, channel] / count - offset * offset
+        statistics[_MEAN, channel] = pivots[0, channel] + offset
+        statistics[_VARIANCE, channel] = 0.0 if variance < 0 else variance
+
+
+@kernel
+def _move(mean: Array, variance: Array, statistics: Array, momentum: float) -> None:
+    for c in range(len(mean)):
+        mean[c] = momentum * mean[c] + (1 - momentum) * statistics[_MEAN, c]
+        variance[c] = momentum * variance[c] + (1 - momentum) * statistics[_VARIANCE, c]
+
+
+@kernel
+def _normalise(
+    data: Array, out: Array, statistics: Array, gamma: Array, beta: Array, eps: float, tiles: Tiling
+) -> None:
+    terms = np.zeros((4, len(gamma)))
+    for c in range(len(gamma)):
+        terms[0, c] = statistics[_MEAN, c]
+        terms[1, c] = gamma[c] / np.sqrt(statistics[_VARIANCE, c] + eps)
+        terms[2, c] = beta[c]
+    linear_map(data, None, out, terms, tiles)
+
+
+@kernel
+def _parameter_gradients(
+    sums: Array, statistics: Array, eps: float, d_gamma: Array, d_beta: Array
+) -> None:
+    for c in range(len(d_gamma)):
+        d_gamma[c] = sums[1, c] / np.sqrt(statistics[_VARIANCE, c] + eps)
+        d_beta[c] = sums[0, c]
+
+
+@kernel
+def _data_gradient_terms(
+    sums: Array, statistics: Array, d_statistics: Array, gamma: Array, eps: float, count: int
+) -> Array:
+    """The terms for `linear_map`. `d_statistics` is what reaches the statistics as outputs."""
+    terms = np.empty((4, len(gamma)))
+    for c in range(len(gamma)):
+        spread = statistics[_VARIANCE, c] + eps
+        gain = gamma[c] / np.sqrt(spread)
+        terms[0, c] = statistics[_MEAN, c]
+        terms[1, c] = (2 * d_statistics[_VARIANCE, c] - gain * sums[1, c] / spread) / count
+        terms[2, c] = (d_statistics[_MEAN, c] - gain * sums[0, c]) / count
+        terms[3, c] = gain
+    return terms
+
+
+class _BatchNorm(ArrayOp):
+    eps: Annotated[float, Param("Added to the variance.", min=0)] = 1e-3
+    momentum: Annotated[
+        float, Param("The share of the moving averages that each batch leaves.", runtime=True)
+    ] = 0.9
+    fix_gamma: Annotated[bool, Param("Treat `gamma` as 1. Its gradient is then 0.")] = True
+    use_global_stats: Annotated[
+        bool, Param("Use the moving averages in training too, and leave them as they are.")
+    ] = False
+    output_mean_var: Annotated[bool, Param("Also return the statistics that were used.")] = False
+
+    arguments = ("data", "gamma", "beta")
+    auxiliary_states = ("moving_mean", "moving_var")
+    hidden_outputs = ("statistics",)
+    backward_needs = ("data", "gamma", "statistics")
+    dtypes = FLOATS
+    widens_float16 = True
+    writes_everything = True
+    _required: ClassVar[dict[str, Any]] = {}
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        return ("output", "mean", "var") if self.output_mean_var else ("output",)
+
+    def _channel_axis(self, data: Shape) -> int:
+        raise NotImplementedError
+
+    def _shown_variance(self, variance: Array) -> tuple[Array, Array | float]:
+        """The output `var`, and its derivative by the variance."""
+        return variance, 1.0
+
+    def infer_shape(self, in_shape: Any) -> Any:
+        data = in_shape[0]
+        vector = (data[self._channel_axis(data)],)
+        outputs = [data, vector, vector][: len(self.outputs)]
+        return [data, vector, vector], [*outputs, (2, *vector)], [vector, vector]
+
+    def infer_type(self, in_type: Any) -> Any:
+        data = vector = super().infer_type(in_type)[0][0]
+        if data == np.float16 and in_type[1] != np.float16:
+            vector = np.float32
+        outputs = [data, vector, vector][: len(self.outputs)]
+        return [data, vector, vector], [*outputs, np.float64], [vector, vector]
+
+    def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> tuple[Tiling, Array]:
+        ones = np.ones(in_shapes[1], in_dtypes[1])
+        ones.setflags(write=False)  # as `gamma` is, so that one compiled kernel takes both
+        return tiling_of(in_shapes[0], self._channel_axis(in_shapes[0])), ones
+
+    def _uses_batch(self, data: Array, call: Call) -> bool:
+        return call.is_train and not self.use_global_stats and data.size > 0
+
+    def forward(
+        self, data: Array, gamma: Array, beta: Array, mean: Array, variance: Array, *, call: Call
+    ) -> Any:
+        (tiling, ones), flat = call.prepared, data.ravel()
+        out, statistics = call.output(), call.output(len(self.outputs))
+        if self._uses_batch(data, call):
+            _measure(flat, statistics, tiling)
+            _move(mean, variance, statistics, self.momentum)
+        else:
+            statistics[_MEAN], statistics[_VARIANCE] = mean, variance
+        scale = ones if self.fix_gamma else gamma
+        _normalise(flat, out.ravel(), statistics, scale, beta, self.eps, tiling)
+        if not self.output_mean_var:
+            return out, statistics
+        with np.errstate(all="ignore"):
+            shown = statistics[_MEAN], self._shown_variance(statistics[_VARIANCE])[0]
+            return out, *(row.astype(gamma.dtype) for row in shown), statistics
+
+    def backward(self, grad: Array, *arrays: Array, call: Call) -> Any:
+        *shown_grads, data, gamma, statistics = arrays
+        (tiling, ones), grad, data = call.prepared, grad.ravel(), data.ravel()
+        scale, uses_batch = ones if self.fix_gamma else gamma, self._uses_batch(data, call)
+        d_data = d_gamma = d_beta = None
+        if uses_batch or call.wants(1) or call.wants(2):
+            sums = centred_sums(data, grad, statistics[:1].copy(), tiling)
+            d_gamma, d_beta = call.gradient(1), call.gradient(2)
+            _parameter_gradients(sums, statistics, self.eps, d_gamma, d_beta)
+            if self.fix_gamma:
+                d_gamma.fill(0)
+        if call.wants(0):
+            d_data = call.gradient(0)
+            if uses_batch:
+                d_shown, count = self._d_statistics(shown_grads, statistics), data.size // ones.size
+                terms = _data_gradient_terms(sums, statistics, d_shown, scale, self.eps, count)
+                linear_map(data, grad, d_data.ravel(), terms, tiling)
+            else:
+                self._scale(grad, d_data.ravel(), statistics, scale, tiling)
+        return d_data, d_gamma, d_beta
+
+    def _d_statistics(self, shown_grads: list[Array], statistics: Array) -> Array:
+        """The gradients of the outputs `mean` and `var`, as those of the mean and the variance."""
+        d_statistics = np.zeros(statistics.shape)
+        if shown_grads:
+            with np.errstate(all="ignore"):
+                slope = self._shown_variance(statistics[_VARIANCE])[1]
+                d_statistics[_MEAN], d_statistics[_VARIANCE] = (
+                    shown_grads[0],
+                    shown_grads[1] * slope,
+                )
+        return d_statistics
+
+    def _scale(
+        self, grad: Array, out: Array, statistics: Array, gamma: Array, tiles: Tiling
+    ) -> None:
+        """With fixed statistics, the gradient is forward's map less its mean and its `beta`."""
+        centred, no_beta = statistics.copy(), np.zeros_like(gamma)
+        centred[_MEAN] = 0
+        no_beta.setflags(write=False)
+        _normalise(grad, out, centred, gamma, no_beta, self.eps, tiles)
+
+    @classmethod
+    def _sample(cls, rng: np.random.Generator, name: str, shape: Shape, **params: Any) -> Sample:
+        vectors = rng.uniform(0.5, 1.5, size=(4, shape[params.get("axis", 1)]))
+        params = {"fix_gamma": False} | cls._required | params
+        return Sample(name, [rng.normal(size=shape), *vectors], params)
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
+        yield cls._sample(rng, "images", (2, 3, 5, 7))
+        yield cls._sample(rng, "matrix, fixed gamma", (5, 3), fix_gamma=True)
+        yield cls._sample(rng, "moving averages", (2, 3, 4), use_global_stats=True)
+        yield cls._sample(rng, "with statistics", (2, 3, 4), output_mean_var=True)
+        wrong = [np.ones((2, 3)), *np.ones((4, 2))]
+        yield Sample("gamma too short", wrong, cls._required, raises=ShapeError)
+
+
+@register("BatchNorm", aliases=("BatchNorm_v1", "CuDNNBatchNorm"))
+class BatchNorm(_BatchNorm):
+    """`(data - mean) / sqrt(var + eps) * gamma + beta`, for each channel.
+
+    Training uses the batch's mean and biased variance, and moves `moving_mean` and `moving_var`
+    towards them during the forward pass (MXNet waits for backward). Inference, and an empty batch,
+    use the moving averages. `fix_gamma` is on by default, and never overwrites `gamma`.
+    With `output_mean_var`, the third output is `1 / sqrt(var + eps)`; gradients flow through all
+    three. For float16 data, the other inputs are all float32 or all float16.
+
+    >>> one, zero, mean = nd.ones(1), nd.zeros(1), nd.zeros(1)
+    >>> with autograd.train_mode():
+    ...     out = nd.BatchNorm(nd.array([[1], [5]]), one, zero, mean, nd.ones(1), 0, momentum=0.5)
+    >>> out.asnumpy().tolist(), mean.asnumpy().tolist()
+    ([[-1.0], [1.0]], [1.5])
+    """
+
+    axis: Annotated[int, Param("The axis of the channels.")] = 1
+    cudnn_off: Annotated[bool, Ignored] = False
+    min_calib_range: Annotated[float | None, Ignored] = None
+    max_calib_range: Annotated[float | None, Ignored] = None
+
+    def _channel_axis(self, data: Shape) -> int:
+        if not -len(data) <= self.axis < len(data):
+            raise ShapeError(f"axis {self.axis} is not among those of data, which is {data}")
+        return self.axis % len(data)
+
+    def _shown_variance(self, variance: Array) -> tuple[Array, Array]:
+        inverse = 1 / np.sqrt(variance + self.eps)
+        return inverse, -0.5 * inverse**3
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
+        yield from super().samples(rng)
+        yield cls._sample(rng, "channels last", (2, 4, 5, 3), axis=-1)
+        inputs = [np.ones((2, 3)), *np.ones((4, 3))]
+        yield Sample("no such axis", inputs, {"axis": 2}, raises=ShapeError)
+
+
+@register("_contrib_SyncBatchNorm")
+class SyncBatchNorm(_BatchNorm):
+    """`BatchNorm` over axis 1, for a batch that may be shared out among several devices.
+
+    One call sees the whole of its process's batch, so `ndev` changes nothing. With
+    `output_mean_var`, the third output is the variance itself, unlike `BatchNorm`'s.
+
+    >>> vectors = nd.ones(1), nd.zeros(1), nd.zeros(1), nd.ones(1)
+    >>> with autograd.train_mode():
+    ...     outputs = nd.contrib.SyncBatchNorm(
+    ...         nd.array([[1], [5]]), *vectors, eps=0, output_mean_var=True, key="norm"
+    ...     )
+    >>> [each.asnumpy().tolist() for each in outputs]
+    [[[-1.0], [1.0]], [3.0], [4.0]]
+    """
+
+    ndev: Annotated[int, Param("The number of devices that share the batch.", min=1)] = 1
+    key: Annotated[str, Param("A name that this layer has on every device, and no other has.")]
+    _required: ClassVar[dict[str, Any]] = {"key": "norm"}
+
+    def _channel_axis(self, data: Shape) -> int:
+        if len(data) < 2:
+            raise ShapeError(f"data should be (batch, channels, ...), but is {data}")
+        return 1
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
+        yield from super().samples(rng)
+        yield Sample("no key", [np.ones((2, 3)), *np.ones((4, 3))], raises=ParameterError)

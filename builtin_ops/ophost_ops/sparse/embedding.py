@@ -1,0 +1,161 @@
+"""Lookup of rows in a table."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import numpy as np
+
+from ophost import (
+    Array,
+    ArrayOp,
+    Call,
+    DType,
+    Param,
+    Sample,
+    Shape,
+    ShapeError,
+    kernel,
+    parallel_for,
+    register,
+)
+
+_BLOCK = 8192  # roughly the elements that one task writes
+
+
+@kernel(inline=True)
+def _row_of(id_: float, rows: int) -> int:
+    """Compared as a float, since NaN and huge values have no integer."""
+    number = np.float64(id_)
+    return 0 if not number > 0 else rows - 1 if number >= rows else int(number)
+
+
+@kernel
+def _copy_block(block: int, ids: Array, table: Array, out: Array, height: int) -> None:
+    for i in range(block * height, min((block + 1) * height, len(ids))):
+        source, target = table[_row_of(ids[i], len(table))], out[i]
+        for j in range(len(target)):
+            target[j] = source[j]
+
+
+@kernel
+def _copy_rows(ids: Array, table: Array, out: Array) -> None:
+    height = -(-_BLOCK // table.shape[1])
+    parallel_for(_copy_block, -(-len(ids) // height), (ids, table, out, height), work=out.size)
+
+
+@kernel
+def _sum_block(
+    block: int, ids: Array, values: Array, table: Array, order: Array, bounds: Array, shift: int
+) -> None:
+    table[block << shift : (block + 1) << shift].fill(0)
+    for i in order[bounds[block] : bounds[block + 1]]:
+        source, target = values[i], table[_row_of(ids[i], len(table))]
+        for j in range(len(target)):
+            target[j] += source[j]
+
+
+@kernel
+def _sum_rows(ids: Array, values: Array, table: Array) -> None:
+    """Set each row of the table to the sum of the values that have its id.
+
+    Ids repeat, so a task owns a block of the table's rows rather than of the ids. A stable
+    counting sort tells it which ids are its own, which also fixes the order of each sum.
+    """
+    rows, shift = len(table), 0
+    while table.shape[1] << shift < _BLOCK:
+        shift += 1
+    blocks = ((rows - 1) >> shift) + 1
+    # Entry `b + 1` starts as the beginning of block `b` in `order`, and advances to its end.
+    bounds, order = np.zeros(blocks + 2, np.intp), np.empty(len(ids), np.intp)
+    for i in range(len(ids)):
+        bounds[(_row_of(ids[i], rows) >> shift) + 2] += 1
+    for block in range(blocks):
+        bounds[block + 2] += bounds[block + 1]
+    for i in range(len(ids)):
+        entry = (_row_of(ids[i], rows) >> shift) + 1
+        order[bounds[entry]] = i
+        bounds[entry] += 1
+    arguments = (ids, values, table, order, bounds, shift)
+    parallel_for(_sum_block, blocks, arguments, work=values.size + table.size)
+
+
+def _widened(array: Array) -> Array:
+    return array.astype(np.float32) if array.dtype == np.float16 else array
+
+
+class _Lookup(ArrayOp):
+    input_dim: Annotated[int, Param("The number of rows in the table.", min=1)]
+    output_dim: Annotated[int, Param("The length of each row.", min=1)]
+    dtype: Annotated[DType, Param("The dtype of `weight`, unless it has one.")] = np.dtype(
+        "float32"
+    )
+
+    arguments = ("data", "weight")
+    non_differentiable = ("data",)
+    # Not `widens_float16`, which would convert the whole table to read a few rows of it.
+    writes_everything = True
+
+    def infer_shape(self, in_shape: Any) -> Any:
+        data = in_shape[0]
+        return [data, (self.input_dim, self.output_dim)], [(*data, self.output_dim)], []
+
+    def infer_type(self, in_type: Any) -> Any:
+        data, weight = in_type
+        weight = self.dtype if weight is None else weight
+        return [data, weight], [weight], []
+
+    def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> DType:
+        return np.dtype(f"u{in_dtypes[1].itemsize}")  # rows are copied as bits
+
+    def forward(self, data: Array, weight: Array, *, call: Call) -> Array:
+        out, bits = call.output(), call.prepared
+        rows = out.reshape(-1, self.output_dim)
+        _copy_rows(_widened(data).ravel(), weight.view(bits), rows.view(bits))
+        return out
+
+    def backward(self, grad: Array, data: Array, *, call: Call) -> Any:
+        d_weight, values = call.gradient(1), _widened(grad).reshape(-1, self.output_dim)
+        is_wide = values.dtype == d_weight.dtype
+        sums = d_weight if is_wide else call.scratch(d_weight.shape, values.dtype)
+        _sum_rows(_widened(data).ravel(), values, sums)
+        if not is_wide:
+            with np.errstate(over="ignore"):
+                d_weight[...] = sums
+        return None, d_weight
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
+        table, dims = rng.normal(size=(5, 4)), {"input_dim": 5, "output_dim": 4}
+        yield Sample("repeated ids", [np.array([[0, 3, 3], [4, 0, 1]]), table], dims)
+        yield Sample("float ids, out of range", [np.array([-2, 1.5, 9]), table], dims)
+        yield Sample("no ids", [np.empty(0, int), table], dims)
+        yield Sample("wrong table", [np.array([0]), table.T], dims, raises=ShapeError)
+
+
+@register("Embedding")
+class Embedding(_Lookup):
+    """Look up a row of `weight` for each id in `data`.
+
+    Fractions are dropped. An id out of range takes the nearest row, and NaN takes the first.
+
+    >>> table = nd.array([[5], [7]])
+    >>> nd.Embedding(nd.array([0, 9]), table, input_dim=2, output_dim=1).asnumpy().tolist()
+    [[5.0], [7.0]]
+    """
+
+    sparse_grad: Annotated[bool, Param("Accepted. The gradient is a dense array.")] = False
+
+
+@register("_contrib_SparseEmbedding")
+class SparseEmbedding(Embedding):
+    """`Embedding`, under the name that MXNet has for a table with a row-sparse gradient.
+
+    The gradient is a dense array. An id out of range takes the nearest row, where MXNet raises
+    if the table itself is sparse.
+
+    >>> ids, table = nd.array([1, 0]), nd.array([[5], [7]])
+    >>> nd.contrib.SparseEmbedding(ids, table, input_dim=2, output_dim=1).asnumpy().tolist()
+    [[7.0], [5.0]]
+    """
+
+    deterministic: Annotated[bool, Param("Accepted. The gradient always is.")] = False
