@@ -4,9 +4,9 @@ A call to libm keeps a loop scalar. Given a float32, these functions expand in p
 arithmetic without branches. Any other real number is widened to float64 and goes to libm. Beware
 that a float32 times a Python float is a float64.
 
-    function   largest float32 error
+    function   largest float32 error measured, with or without fused multiply-add
     exp        1.1 ulp
-    log        1.5 ulp
+    log        1.3 ulp
     tanh       2.7 ulp
     erf        2.7 ulp
 
