@@ -1,0 +1,5 @@
+"""Convolution whose taps move by learned offsets."""
+
+from ophost import import_submodules
+
+import_submodules(__name__)
