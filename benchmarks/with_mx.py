@@ -1,0 +1,81 @@
+"""The rows for ophost and for MXNet, which take the same code."""
+
+import functools
+import importlib
+
+import numpy as np
+from rows import CHAIN, head_gradient
+
+_NO_CPU_KERNEL_IN_MXNET = ("fft", "count_sketch")
+
+
+@functools.cache
+def _load(library):
+    mx = importlib.import_module(library.lower())
+
+    class Double(mx.operator.CustomOp):
+        def forward(self, is_train, req, in_data, out_data, aux):
+            self.assign(out_data[0], req[0], in_data[0].asnumpy() * 2)
+
+        def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+            self.assign(in_grad[0], req[0], out_grad[0].asnumpy() * 2)
+
+    @mx.operator.register("double")
+    class DoubleProp(mx.operator.CustomOpProp):
+        def create_operator(self, ctx, shapes, dtypes):
+            return Double()
+
+    return mx
+
+
+def _chain(namespace, x):
+    for _ in range(CHAIN):
+        x = namespace.Custom(x, op_type="double")
+    return x
+
+
+def _comparable(row, arrays):
+    """Leave out what is unspecified, or what MXNet is known to get wrong."""
+    if row.op == "box_nms":
+        return [arrays[0][:, 1][arrays[0][:, 1] > 0]]
+    if row.op == "MultiBoxDetection":
+        return [arrays[0][arrays[0][..., 0] >= 0]]
+    return arrays[:1] if row.op.startswith("quantize") else arrays
+
+
+def forms(row, library, folder):
+    if library == "MXNet" and row.op in _NO_CPU_KERNEL_IN_MXNET:
+        return
+    mx = _load(library)
+    inputs = [mx.nd.array(x, dtype=x.dtype) for x in row.inputs()]
+    params, wrt = row.params, [inputs[index] for index in row.wrt]
+    if row.op == "eager call":
+        op = functools.partial(_chain, mx.nd)
+    else:
+        op = getattr(mx.nd.contrib, row.op, None) or getattr(mx.nd, row.op)
+
+    def forward():
+        return op(*inputs, **params)
+
+    def train():
+        with mx.autograd.record():
+            output = op(*inputs, **params)
+        output.backward(head)
+        return output
+
+    for array in wrt:
+        array.attach_grad()
+    head = mx.nd.array(head_gradient(forward().shape)) if wrt else None
+    run = train if wrt else forward
+
+    def run_and_wait():
+        result = run()
+        mx.nd.waitall()
+        return result
+
+    def to_arrays(result):
+        outputs = result if isinstance(result, list) else [result]
+        arrays = [np.array(x.asnumpy()) for x in (*outputs, *(array.grad for array in wrt))]
+        return _comparable(row, arrays)
+
+    yield library, run_and_wait if library == "MXNet" else run, to_arrays
