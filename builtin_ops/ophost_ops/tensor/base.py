@@ -41,9 +41,25 @@ def register_row(
 
 def store(values: Any, out: Array) -> Array:
     """Broadcast values into `out` and convert them as C would. Call it `silently`."""
-    if out.dtype.kind in "iu" and out.itemsize < 8 and np.result_type(values).kind == "f":
-        values = np.asarray(values).astype(np.int64)  # so that all processors wrap round alike
+    if out.dtype.kind in "iu" and out.itemsize < 4 and np.result_type(values).kind == "f":
+        values = np.asarray(values).astype(np.int32)  # so that all processors wrap round alike
     np.copyto(out, values, casting="unsafe")
+    return out
+
+
+def copy_strided(view: Array, out: Array) -> None:
+    """`out[...] = view`, for a contiguous `out` and a view of its rank with any strides."""
+    if out.size > 4096 and out.shape[-1] <= 4:
+        # NumPy's inner loop runs along the last axis, and so short a loop is all overhead.
+        view = np.broadcast_to(view, out.shape)
+        for column in range(out.shape[-1]):
+            out[..., column] = view[..., column]
+    else:
+        out[...] = view
+
+
+def filled(out: Array, value: float) -> Array:
+    out.fill(value)
     return out
 
 

@@ -108,7 +108,7 @@ class Mean(_Reduction):
     """
 
     @silently
-    def forward(self, data: Array, *, call: Call) -> Array:
+    def forward(self, data: Array, *, call: Call) -> Any:
         over, out = call.prepared, call.output()
         if data.dtype.kind == "f":
             return np.divide(sum_into(data, over.axes, out), over.terms, out=out)
