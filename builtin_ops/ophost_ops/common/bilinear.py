@@ -42,20 +42,20 @@ def clamped_neighbours(coordinate: Any, extent: int, inside: bool = True) -> Nei
 
 
 @kernel(inline=True)
-def roi_align_neighbours(coordinate: Any, extent: int) -> Neighbours:
+def roi_align_neighbours(coordinate: Any, extent: int) -> Any:
     """ROIAlign's rule: clamped within `[-1, extent]`."""
     return clamped_neighbours(coordinate, extent, (coordinate >= -1) & (coordinate <= extent))
 
 
 @kernel(inline=True)
-def half_pixel_neighbours(coordinate: Any, extent: int) -> Neighbours:
+def half_pixel_neighbours(coordinate: Any, extent: int) -> Any:
     """DeformablePSROIPooling's rule: clamped within `[-0.5, extent - 0.5]`."""
     inside = (coordinate >= -0.5) & (coordinate <= extent - 0.5)
     return clamped_neighbours(coordinate, extent, inside)
 
 
 @kernel(inline=True)
-def half_open_neighbours(coordinate: Any, extent: int) -> Neighbours:
+def half_open_neighbours(coordinate: Any, extent: int) -> Any:
     """DeformableConvolution's rule: clamped within `[0, extent)`."""
     real = type(coordinate)
     inside = (coordinate >= real(0)) & (coordinate < real(extent))
