@@ -25,7 +25,8 @@ static __attribute__((noinline)) void TYPED(matmul_edge)(int rows, int64_t lanes
 /* The micro-kernel. `rows` and `vectors` are constants, so that `sums` is registers. */
 OPH_INLINE void TYPED(matmul_tile)(int rows, int vectors, int64_t columns, int64_t depth, MATRIX a,
                                    const REAL *panel, REAL *c, int64_t c_step, bool accumulate) {
-    VECTOR sums[MATMUL_ROWS][MATMUL_VECTORS];
+    /* Of a plain type: as VECTORs, GCC copies them between registers on every step. */
+    REAL __attribute__((vector_size(OPH_VECTOR_BYTES))) sums[MATMUL_ROWS][MATMUL_VECTORS];
     UNROLLED for (int i = 0; i < rows; i++) {
         __builtin_prefetch(c + i * c_step, 1);
         __builtin_prefetch(c + i * c_step + columns - 1, 1);

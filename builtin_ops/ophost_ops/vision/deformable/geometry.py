@@ -8,6 +8,7 @@ block: the channels that lie together at each pixel. It never spans deformable g
 part: a private copy of a gradient, which lets tasks share out the positions of a chunk.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -59,6 +60,7 @@ class Geometry:
 
         chunk = next((size for size in _CHUNKS if size * taps <= _CHUNK_ROWS), _CHUNKS[-1])
         chunks = _ceil_div(channels, chunk)
+        self._window, self.per_group, self.chunk = window, per_group, chunk
         self.block = per_group if per_group % chunk else chunk
         self.slots = chunks + deformable_groups - 1
 
@@ -76,19 +78,18 @@ class Geometry:
         cuts = (self.block, chunk, _STRIP, self.data_parts, self.weight_parts)
         #: The struct `Sizes` of deformable.c.
         self.sizes: Array = np.array([dtype.itemsize, *shapes, *cuts], np.int64)
-        #: What the kernels of points.py read.
-        self.grid: Array = np.array(
-            [
-                window.extents,
-                window.kernel,
-                window.stride,
-                window.dilate,
-                window.pad,
-                window.out,
-                (per_group, chunk),
-            ],
-            np.int64,
-        )
+
+    @functools.cached_property
+    def grid(self) -> Array:
+        """(y or x, taps then positions): a point lies, unmoved, at its tap plus its position.
+
+        A table of floats, because converting and counting integers keeps a loop from vectorising.
+        """
+        window = self._window
+        dilate, stride, pad = np.array([window.dilate, window.stride, window.pad])[:, :, None]
+        taps = np.indices(window.kernel, np.float64).reshape(2, -1) * dilate - pad
+        positions = np.indices(window.out, np.float64).reshape(2, -1) * stride
+        return np.concatenate([taps, positions], axis=1)
 
 
 def _ceil_div(a: int, b: int) -> int:

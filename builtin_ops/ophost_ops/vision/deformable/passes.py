@@ -58,7 +58,8 @@ def backpropagate(
             )
             if d_offset is not None:
                 results = d_offset[images], None if d_mask is None else d_mask[images]
-                differentiate(some.offset, some.mask, geometry.grid, start, dots, *results)
+                slots = dots, geometry.per_group, geometry.chunk
+                differentiate(*_points(some, start, geometry), *slots, *results)
         if d_data is not None and d_planes is not None:
             blocks = _total(d_planes).reshape(-1, geometry.pixels, geometry.block)
             transpose_matrices(blocks, d_data[images])
@@ -80,13 +81,18 @@ def _channels_last(data: Array, call: Call) -> Array:
     return planes
 
 
+def _points(operands: Operands, start: int, geometry: Geometry) -> tuple[Any, ...]:
+    """The arguments with which both kernels of points.py begin."""
+    return operands.offset, operands.mask, geometry.grid, *operands.data.shape[2:], start
+
+
 def _band(operands: Operands, planes: Array, start: int, count: int, call: Call) -> tuple[Any, ...]:
     """Tabulate a band's points, and return the arguments with which both C functions begin."""
     geometry: Geometry = call.prepared
-    data, offset, mask, weight = operands
+    data, _, _, weight = operands
     shape = (len(data), geometry.deformable_groups, geometry.taps, count, 4)
     pixels, shares = call.scratch(shape, np.int32), call.scratch(shape, data.dtype)
-    locate(offset, mask, geometry.grid, start, pixels, shares)
+    locate(*_points(operands, start, geometry), pixels, shares)
     return geometry.sizes, len(data), start, count, planes, pixels, shares, weight
 
 

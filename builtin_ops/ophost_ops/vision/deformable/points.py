@@ -1,7 +1,8 @@
 """From offsets and mask to the pixels that each point reads and its shares of them, and back.
 
 Tables are (image, group, tap, position in the band, 4), with the neighbours in reading order.
-`mask` is None for the plain operator, which also selects its border rule.
+`mask` is None for the plain operator, which also selects its border rule. `grid` is
+`Geometry.grid`.
 """
 
 from typing import Any
@@ -9,13 +10,11 @@ from typing import Any
 from ophost import Array, kernel, parallel_for
 from ophost_ops.common.bilinear import Neighbours, half_open_neighbours, zero_padded_neighbours
 
-# The rows of `Geometry.grid`, each (y, x) but for the last.
-_EXTENTS, _KERNEL, _STRIDE, _DILATE, _PAD, _OUT, _GROUP_AND_CHUNK = range(7)
 _POINT_WORK = 32
 
 
 @kernel(inline=True)
-def _neighbours(unmoved: int, offset: Any, extent: int, mask: Array | None) -> Any:
+def _neighbours(unmoved: float, offset: Any, extent: int, mask: Array | None) -> Any:
     coordinate = type(offset)(unmoved) + offset
     if mask is None:
         return half_open_neighbours(coordinate, extent)
@@ -30,13 +29,6 @@ def _counts(axis: Neighbours) -> tuple[bool, bool]:
 
 
 @kernel(inline=True)
-def _origin(grid: Array, tap: int) -> tuple[int, int]:
-    """Where the tap of the first window lies, before its offset."""
-    y, x = divmod(tap, grid[_KERNEL, 1])
-    return y * grid[_DILATE, 0] - grid[_PAD, 0], x * grid[_DILATE, 1] - grid[_PAD, 1]
-
-
-@kernel(inline=True)
 def _run_of(array: Array, index: int, start: int) -> Array:
     """One channel of a batch, counting through all images, from a position on."""
     return array.reshape(-1)[index * array.shape[2] * array.shape[3] + start :]
@@ -48,22 +40,22 @@ def _locate_tap(
     offset: Array,
     mask: Array | None,
     grid: Array,
+    height: int,
+    width: int,
     start: int,
     pixels: Array,
     shares: Array,
 ) -> None:
     taps, count = pixels.shape[2], pixels.shape[3]
-    height, width, columns = grid[_EXTENTS, 0], grid[_EXTENTS, 1], grid[_OUT, 1]
-    y_step, x_step = grid[_STRIDE, 0], grid[_STRIDE, 1]
-    top, left = _origin(grid, index % taps)
+    top, left = grid[0, index % taps], grid[1, index % taps]
+    ys, xs = grid[0, taps + start :], grid[1, taps + start :]
     dy, dx = _run_of(offset, 2 * index, start), _run_of(offset, 2 * index + 1, start)
     if mask is not None:
         scales = _run_of(mask, index, start)
     pixel, share = pixels.reshape(-1)[4 * index * count :], shares.reshape(-1)[4 * index * count :]
-    row, column = divmod(start, columns)
     for p in range(count):
-        y = _neighbours(top + row * y_step, dy[p], height, mask)
-        x = _neighbours(left + column * x_step, dx[p], width, mask)
+        y = _neighbours(top + ys[p], dy[p], height, mask)
+        x = _neighbours(left + xs[p], dx[p], width, mask)
         upper, lower = y.low_weight, y.high_weight
         if mask is not None:
             upper, lower = upper * scales[p], lower * scales[p]
@@ -74,26 +66,31 @@ def _locate_tap(
         pixel[4 * p + 3] = y.high * width + x.high if has_lower & has_right else -1
         share[4 * p], share[4 * p + 1] = upper * x.low_weight, upper * x.high_weight
         share[4 * p + 2], share[4 * p + 3] = lower * x.low_weight, lower * x.high_weight
-        row, column = (row + 1, 0) if column + 1 == columns else (row, column + 1)
 
 
 @kernel
 def locate(
-    offset: Array, mask: Array | None, grid: Array, start: int, pixels: Array, shares: Array
+    offset: Array,
+    mask: Array | None,
+    grid: Array,
+    height: int,
+    width: int,
+    start: int,
+    pixels: Array,
+    shares: Array,
 ) -> None:
     """Fill a band's tables. A neighbour that does not count gets the pixel -1."""
     images, groups, taps, count, _ = pixels.shape
     tasks = images * groups * taps
-    arguments = (offset, mask, grid, start, pixels, shares)
+    arguments = (offset, mask, grid, height, width, start, pixels, shares)
     parallel_for(_locate_tap, tasks, arguments, work=tasks * count * _POINT_WORK)
 
 
 @kernel(inline=True)
-def _total_dots(dots: Array, grid: Array, index: int, groups: int) -> Array:
+def _total_dots(dots: Array, index: int, groups: int, channels: int, chunk: int) -> Array:
     """Add a tap's dots from the other chunks of its group to those from the first."""
     _, slots, taps, count, _ = dots.shape
     image, group = divmod(index // taps, groups)
-    channels, chunk = grid[_GROUP_AND_CHUNK, 0], grid[_GROUP_AND_CHUNK, 1]
     first, last = group * channels // chunk, ((group + 1) * channels - 1) // chunk
     at = ((image * slots + first + group) * taps + index % taps) * count * 4
     total = dots.reshape(-1)[at:]
@@ -110,24 +107,26 @@ def _differentiate_tap(
     offset: Array,
     mask: Array | None,
     grid: Array,
+    height: int,
+    width: int,
     start: int,
     dots: Array,
+    per_group: int,
+    chunk: int,
     d_offset: Array,
     d_mask: Array | None,
 ) -> None:
     taps, count = dots.shape[2], dots.shape[3]
-    height, width, columns = grid[_EXTENTS, 0], grid[_EXTENTS, 1], grid[_OUT, 1]
-    y_step, x_step = grid[_STRIDE, 0], grid[_STRIDE, 1]
-    top, left = _origin(grid, index % taps)
+    top, left = grid[0, index % taps], grid[1, index % taps]
+    ys, xs = grid[0, taps + start :], grid[1, taps + start :]
     dy, dx = _run_of(offset, 2 * index, start), _run_of(offset, 2 * index + 1, start)
     d_dy, d_dx = _run_of(d_offset, 2 * index, start), _run_of(d_offset, 2 * index + 1, start)
     if mask is not None and d_mask is not None:
         scales, d_scales = _run_of(mask, index, start), _run_of(d_mask, index, start)
-    dot = _total_dots(dots, grid, index, offset.shape[1] // (2 * taps))
-    row, column = divmod(start, columns)
+    dot = _total_dots(dots, index, offset.shape[1] // (2 * taps), per_group, chunk)
     for p in range(count):
-        y = _neighbours(top + row * y_step, dy[p], height, mask)
-        x = _neighbours(left + column * x_step, dx[p], width, mask)
+        y = _neighbours(top + ys[p], dy[p], height, mask)
+        x = _neighbours(left + xs[p], dx[p], width, mask)
         a, b, c, d = dot[4 * p], dot[4 * p + 1], dot[4 * p + 2], dot[4 * p + 3]
         upper, lower = a * x.low_weight + b * x.high_weight, c * x.low_weight + d * x.high_weight
         first, second = a * y.low_weight + c * y.high_weight, b * y.low_weight + d * y.high_weight
@@ -137,7 +136,6 @@ def _differentiate_tap(
             d_scales[p] = upper * y.low_weight + lower * y.high_weight
             by_y, by_x = by_y * scales[p], by_x * scales[p]
         d_dy[p], d_dx[p] = by_y, by_x
-        row, column = (row + 1, 0) if column + 1 == columns else (row, column + 1)
 
 
 @kernel
@@ -145,8 +143,12 @@ def differentiate(
     offset: Array,
     mask: Array | None,
     grid: Array,
+    height: int,
+    width: int,
     start: int,
     dots: Array,
+    per_group: int,
+    chunk: int,
     d_offset: Array,
     d_mask: Array | None,
 ) -> None:
@@ -155,5 +157,5 @@ def differentiate(
     `dots` is the gradient of the shares, in the slots that deformable.c describes.
     """
     tasks = len(offset) * offset.shape[1] // 2
-    arguments = (offset, mask, grid, start, dots, d_offset, d_mask)
+    arguments = (offset, mask, grid, height, width, start, dots, per_group, chunk, d_offset, d_mask)
     parallel_for(_differentiate_tap, tasks, arguments, work=tasks * dots.shape[3] * _POINT_WORK)
