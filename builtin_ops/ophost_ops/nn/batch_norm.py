@@ -24,6 +24,7 @@ from ophost import (
     register,
 )
 from ophost_ops.nn.channelwise import Tiling, centred_sums, linear_map, tiling_of
+from ophost_ops.tensor.base import axis_of
 
 _MEAN, _VARIANCE = 0, 1  # the rows of `statistics`
 
@@ -241,9 +242,7 @@ class BatchNorm(_BatchNorm):
     max_calib_range: Annotated[float | None, Ignored] = None
 
     def _channel_axis(self, data: Shape) -> int:
-        if not -len(data) <= self.axis < len(data):
-            raise ShapeError(f"axis {self.axis} is not among those of data, which is {data}")
-        return self.axis % len(data)
+        return axis_of(self.axis, len(data))
 
     def _shown_variance(self, variance: Array) -> tuple[Array, Array]:
         inverse = 1 / np.sqrt(variance + self.eps)
@@ -254,7 +253,7 @@ class BatchNorm(_BatchNorm):
         yield from super().samples(rng)
         yield cls._sample(rng, "channels last", (2, 4, 5, 3), axis=-1)
         inputs = [np.ones((2, 3)), *np.ones((4, 3))]
-        yield Sample("no such axis", inputs, {"axis": 2}, raises=ShapeError)
+        yield Sample("no such axis", inputs, {"axis": 2}, raises=ParameterError)
 
 
 @register("_contrib_SyncBatchNorm")

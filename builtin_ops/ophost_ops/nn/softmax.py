@@ -20,6 +20,7 @@ from ophost import (
     register,
 )
 from ophost_ops.nn.softmax_kernels import softmax, softmax_gradient
+from ophost_ops.tensor.base import axis_of
 
 
 class _SoftmaxFamily(ArrayOp):
@@ -49,9 +50,7 @@ class _SoftmaxFamily(ArrayOp):
 
     def infer_shape(self, in_shape: Any) -> Any:
         data = in_shape[0]
-        if not -len(data) <= self.axis < len(data):
-            raise ShapeError(f"axis {self.axis} is not among those of data, which is {data}")
-        axis = self.axis % len(data)
+        axis = axis_of(self.axis, len(data))
         length = data[:axis] + data[axis + 1 :] or (1,)
         return [data, length][: len(in_shape)], [data], []
 
@@ -88,7 +87,7 @@ class _SoftmaxFamily(ArrayOp):
         yield Sample("last axis", [data])
         yield Sample("middle axis, temperature", [data], {"axis": 1, "temperature": 2.5})
         yield Sample("wider output", [data.astype(np.float32)], {"dtype": "float64"})
-        yield Sample("no such axis", [data], {"axis": 3}, raises=ShapeError)
+        yield Sample("no such axis", [data], {"axis": 3}, raises=ParameterError)
         yield Sample("no temperature", [data], {"temperature": 0}, raises=ParameterError)
 
 

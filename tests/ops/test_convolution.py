@@ -1,0 +1,126 @@
+"""Convolution and Deconvolution, against a sum over the taps."""
+
+import numpy as np
+import pytest
+
+from ophost import ParameterError, ShapeError, nd
+from ophost_ops.nn import convolution_columns
+from training_pass import assert_all_close, assert_same_bits_on_any_threads, noise, train
+
+# The images' shape, filters, groups, kernel, stride, dilate, pad.
+CASES = [
+    ((2, 3, 11), 4, 1, (3,), (2,), (2,), (3,)),
+    ((3, 4, 7, 9), 6, 2, (3, 2), (1, 2), (1, 1), (1, 0)),
+    ((2, 2, 8, 5), 3, 1, (2, 3), (3, 1), (2, 1), (7, 1)),
+    ((2, 4, 4, 5, 6), 2, 2, (2, 3, 1), (1, 2, 2), (2, 1, 1), (1, 1, 0)),
+    ((5, 6, 3, 4), 4, 2, (1, 1), (1, 1), (1, 1), (0, 0)),
+    ((2, 3, 5, 4), 2, 1, (1, 1), (2, 2), (1, 1), (0, 0)),
+    ((4, 2, 3, 3), 9, 1, (3, 2), (1, 1), (1, 1), (0, 0)),  # more filters than positions
+    ((2, 3, 6, 5), 6, 3, (3, 3), (1, 1), (1, 1), (1, 1)),
+    # Depthwise.
+    ((2, 3, 70), 3, 3, (4,), (1,), (1,), (2,)),
+    ((3, 5, 9, 37), 5, 5, (3, 3), (1, 1), (1, 1), (1, 1)),
+    ((2, 3, 12, 71), 3, 3, (3, 3), (2, 2), (1, 1), (1, 1)),
+    ((2, 2, 13, 17), 2, 2, (5, 5), (1, 3), (2, 1), (4, 0)),
+    ((1, 2, 9, 8), 2, 2, (1, 2), (3, 4), (1, 2), (0, 3)),
+    ((2, 2, 5, 6, 7), 2, 2, (3, 2, 3), (2, 1, 2), (1, 2, 1), (1, 0, 2)),
+    ((1, 2, 3, 2), 2, 2, (2, 2), (1, 3), (1, 1), (0, 1)),
+    ((1, 2, 3, 4), 2, 2, (3, 3), (1, 1), (40, 40), (40, 40)),  # nearly all padding
+]
+DTYPES = [(np.float32, 2e-5), (np.float64, 1e-12)]
+
+
+def by_taps(images, weight, groups, stride, dilate, pad):
+    """The convolution; noise of its shape; and for that gradient, those of images and weight."""
+    padded = np.pad(images.astype(float), [(0, 0), (0, 0), *((p, p) for p in pad)])
+    axes = list(zip(padded.shape[2:], weight.shape[2:], stride, dilate, strict=True))
+    extents = [(n - (k - 1) * d - 1) // s + 1 for n, k, s, d in axes]
+    head = noise((len(images), len(weight), *extents), images.dtype, seed=2)
+    out, d_padded, d_weight = np.zeros(head.shape), np.zeros(padded.shape), np.zeros(weight.shape)
+    for f, c, *tap in np.ndindex(weight.shape):
+        channel = f // (len(weight) // groups) * weight.shape[1] + c
+        steps = zip(tap, extents, stride, dilate, strict=True)
+        seen = (slice(None), channel, *(slice(t * d, t * d + n * s, s) for t, n, s, d in steps))
+        out[:, f] += padded[seen] * weight[f, c, *tap]
+        d_padded[seen] += head[:, f].astype(float) * weight[f, c, *tap]
+        d_weight[f, c, *tap] = np.sum(padded[seen] * head[:, f])
+    inside = [slice(p, p + n) for p, n in zip(pad, images.shape[2:], strict=True)]
+    return out, head, d_padded[:, :, *inside], d_weight
+
+
+def check_both(case, dtype, tolerance, channels_last=False):
+    shape, filters, groups, kernel, stride, dilate, pad = case
+    images = noise(shape, dtype)
+    weight = noise((filters, shape[1] // groups, *kernel), dtype, seed=1)
+    features, head, d_images, d_weight = by_taps(images, weight, groups, stride, dilate, pad)
+    params = {"kernel": kernel, "stride": stride, "dilate": dilate, "pad": pad, "num_group": groups}
+    if channels_last:
+        params["layout"] = f"N{'DHW'[-len(kernel) :]}C"
+    axes = zip(shape[2:], kernel, stride, dilate, pad, strict=True)
+    adj = tuple((n + 2 * p - (k - 1) * d - 1) % s for n, k, s, d, p in axes)
+
+    def arranged(*arrays):
+        return [np.moveaxis(x, 1, -1) if channels_last and x.ndim > 1 else x for x in arrays]
+
+    for op, data, incoming, out, d_data, own in [
+        (nd.Convolution, images, head, features, d_images, {}),
+        (nd.Deconvolution, head, images, d_images, features, {"adj": adj, "no_bias": False}),
+    ]:
+        bias = noise(out.shape[1:2], dtype)
+        biased = out + bias.reshape(-1, *[1] * len(kernel))
+        d_bias = incoming.sum(axis=(0, *range(2, out.ndim)), dtype=float)
+        *inputs, incoming = arranged(data, weight, bias, incoming)
+        found = train(op, inputs, incoming, num_filter=len(bias), **params, **own)
+        assert_all_close(found, arranged(biased, d_data, d_weight, d_bias), tolerance)
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.parametrize("dtype, tolerance", DTYPES)
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_values_and_gradients(case, dtype, tolerance, channels_last):
+    check_both(case, dtype, tolerance, channels_last)
+
+
+@pytest.mark.parametrize("case", CASES[:8], ids=str)
+@pytest.mark.parametrize("most_columns", [1, 200, 1500])
+def test_a_small_column_buffer_changes_nothing(case, most_columns, monkeypatch, host):
+    monkeypatch.setattr(convolution_columns, "_MOST_COLUMNS", most_columns)
+    check_both(case, np.float64, 1e-12)
+
+
+@pytest.mark.parametrize("target, first", [((5,), 1), ((4,), 2), ((3,), 2), ((2,), 13), ((0,), 1)])
+def test_target_shape_crops_the_start_first(target, first):
+    data, weight = np.array([[[1.0, 10]]]), np.array([[[1.0, 2, 3]]])
+    out = nd.Deconvolution(data, weight, kernel=3, stride=2, target_shape=target, num_filter=1)
+    assert (out.shape[2], out[0, 0, 0]) == (target[0] or 5, first)
+
+
+@pytest.mark.parametrize(
+    "params, error",
+    [
+        ({"target_shape": (9, 9)}, ShapeError),
+        ({"target_shape": (3,)}, ParameterError),
+        ({"pad": (2, 0)}, ShapeError),
+        ({"stride": (0, 1)}, ParameterError),
+        ({"stride": (1,)}, ParameterError),
+        ({"layout": "NCW"}, ParameterError),
+    ],
+)
+def test_deconvolution_refuses(params, error):
+    with pytest.raises(error):
+        nd.Deconvolution(*nd.ones((2, 1, 1, 2, 2)), kernel=(2, 2), num_filter=1, **params)
+
+
+@pytest.mark.parametrize("op", [nd.Convolution, nd.Deconvolution], ids=["conv", "deconv"])
+@pytest.mark.parametrize("groups", [1, 2])
+def test_an_empty_batch_has_zero_gradients(op, groups):
+    inputs = [np.ones((0, 2, 5)), np.ones((2, 2 // groups, 3)), np.ones(2)]
+    out, _, *grads = train(op, inputs, kernel=3, num_filter=2, num_group=groups, no_bias=False)
+    assert out.size == 0 and not any(grad.any() for grad in grads)
+
+
+@pytest.mark.parametrize("groups", [1, 12])
+def test_threads_do_not_change_the_bits(groups):
+    inputs = [noise(shape, np.float32) for shape in [(3, 12, 33, 35), (12, 12 // groups, 3, 3)]]
+    params = {"kernel": (3, 3), "num_filter": 12, "num_group": groups, "no_bias": True}
+    assert_same_bits_on_any_threads(lambda: train(nd.Convolution, inputs, **params))
