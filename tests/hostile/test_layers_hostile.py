@@ -12,7 +12,7 @@ from ophost.testing import all_samples
 LAYERS = """
     LeakyReLU Dropout Pad Crop LRN L2Normalization InstanceNorm LayerNorm GroupNorm MakeLoss
     make_loss LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput RNN
-    SequenceMask SequenceLast SequenceReverse
+    SequenceMask SequenceLast SequenceReverse SoftmaxOutput softmax_cross_entropy UpSampling
 """
 SAMPLES = [(op, sample) for op, sample in all_samples(LAYERS.split()) if not sample.raises]
 HOSTILE = [np.nan, np.inf, -np.inf, 3e38, -3e38, 1e-45, 0, -1, 2**31, 2**63, -(2**63), 99]

@@ -1,4 +1,4 @@
-"""Rectifiers, dropout, borders, normalisations and loss layers, against plain NumPy."""
+"""Rectifiers, dropout, resizing, normalisations and loss layers, against plain NumPy."""
 
 import math
 
@@ -174,7 +174,51 @@ def test_make_loss_with_nothing_valid():
     assert d_x.tolist() == [2, 2]
 
 
+def test_softmax_output_with_labels_that_are_no_class():
+    inputs = [np.zeros((4, 2), np.float32), np.float32([1, -1, 7, np.nan])]
+    assert train("SoftmaxOutput", inputs)[1].tolist() == [[0.5, -0.5]] + [[0.5, 0.5]] * 3
+    assert train("Softmax", inputs, use_ignore=True)[1][:2].tolist() == [[0.5, -0.5], [0, 0]]
+
+
+def test_softmax_output_with_out_grad_is_weighted_by_the_head():
+    inputs = [np.zeros((1, 2), np.float32), np.float32([0])]
+    assert train("SoftmaxOutput", inputs, [[2, 6]], out_grad=True)[1].tolist() == [[-1, 3]]
+
+
+def test_softmax_output_flattens_a_sample_unless_told_otherwise():
+    data, labels = np.zeros((1, 2, 4), np.float32), np.zeros((1, 2), np.float32)
+    assert (nd.SoftmaxOutput(data, labels) == 1 / 8).all()
+    assert (nd.SoftmaxOutput(data, labels, preserve_shape=True) == 1 / 4).all()
+    assert train("SoftmaxOutput", [data, np.float32([5])])[1][0, 1, 1] == -7 / 8
+    with pytest.raises(ophost.ShapeError, match="preserve_shape"):
+        train("SoftmaxOutput", [data, labels])
+
+
+def test_softmax_cross_entropy_sums_the_batch():
+    inputs = [np.log(np.float32([[1, 3], [1, 1]])), np.float32([0, 1])]
+    out, d_data, _ = train("softmax_cross_entropy", inputs, [2])
+    close(out, [math.log(8)])
+    close(d_data, [[-1.5, 1.5], [1, -1]])
+
+
+@pytest.mark.parametrize("mode", ["concat", "sum"])
+@pytest.mark.parametrize("scale", [2, 4, 6])
+def test_nearest_upsampling(mode, scale):
+    coarse, fine = normal(2, 3, 5, 37), normal(2, 3, 10, 74)
+    parts = [np.kron(x, np.ones((k, k), x.dtype)) for x, k in [(coarse, scale), (fine, scale // 2)]]
+    out = nd.UpSampling(coarse, fine, scale=scale, sample_type="nearest", multi_input_mode=mode)
+    assert np.array_equal(out, sum(parts) if mode == "sum" else np.concatenate(parts, axis=1))
+
+
+def test_bilinear_upsampling_interpolates_with_a_tent_filter():
+    tent = np.float32([1, 3, 3, 1]) / 4
+    data, weight = np.float32([[[[0, 4]] * 2]]), np.outer(tent, tent)[None, None]
+    out = nd.UpSampling(data=data, weight=weight, scale=2, sample_type="bilinear")
+    assert out[0, 0, 1].tolist() == [0, 1, 3, 3]
+
+
 LARGE = [
+    ("UpSampling", [(3, 5, 41, 67)], {"scale": 2, "sample_type": "nearest"}),
     ("LeakyReLU", [(6, 9, 51, 53), (9,)], {"act_type": "prelu"}),
     ("LeakyReLU", [(70001,)], {"act_type": "gelu"}),
     ("LeakyReLU", [(70001,)], {"act_type": "elu"}),
@@ -202,10 +246,10 @@ def test_same_bits_on_any_number_of_threads(op, shapes, params):
 @pytest.mark.parametrize("op, shapes, params", LARGE)
 def test_gradient_along_a_direction_over_many_tasks(op, shapes, params):
     inputs = [normal(*shape, seed=i, dtype=float) for i, shape in enumerate(shapes)]
-    head = normal(*shapes[0], seed=5, dtype=float)
     steps = [1e-7 * x * normal(*x.shape, seed=7) for x in inputs]  # too short to cross zero
-    grads = train(op, inputs, head, **params)[1:]
     up = getattr(nd, op)(*map(np.add, inputs, steps), **params)
     down = getattr(nd, op)(*map(np.subtract, inputs, steps), **params)
+    head = normal(*up.shape, seed=5, dtype=float)
+    grads = train(op, inputs, head, **params)[1:]
     expected = np.vdot(head, up - down) / 2
     assert sum(map(np.vdot, grads, steps)) == pytest.approx(expected, rel=1e-5)

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from ophost import Array, ArrayOp, Call, DataError, Param, Sample, ShapeError, register
+from ophost_ops.common.whole_numbers import whole_numbers
 
 _USE_LENGTHS = {"use_sequence_length": True}
 _Axis = Annotated[Literal[0, 1], Param("The time axis. The other of the two is the batch.")]
@@ -33,17 +34,6 @@ class _Padded(ArrayOp):
 
     def _time_first(self, array: Array) -> Array:
         return array.swapaxes(0, self._time_axis)
-
-
-def _checked_lengths(lengths: Array, least: int, steps: int) -> Array:
-    wide = np.trunc(lengths, dtype=np.float64)
-    fits = (wide >= least) & (wide <= steps)
-    if not fits.all():
-        at = int(fits.argmin())
-        raise DataError(
-            f"sequence_length[{at}] should be from {least} to {steps}, but is {lengths[at]}"
-        )
-    return np.asarray(wide, np.intp)
 
 
 @register("SequenceMask")
@@ -125,7 +115,7 @@ class SequenceLast(_Padded):
 def _last_steps(steps: Array, lengths: Array | None) -> Any:
     if lengths is None:
         return -1
-    return _checked_lengths(lengths, 1, len(steps)) - 1, np.arange(len(lengths))
+    return whole_numbers("sequence_length", lengths, 1, len(steps)) - 1, np.arange(len(lengths))
 
 
 @register("SequenceReverse")
@@ -144,7 +134,7 @@ class SequenceReverse(_Padded):
         steps = self._time_first(data)
         if sequence_length is None:
             return self._time_first(steps[::-1])
-        lengths = _checked_lengths(sequence_length, 0, len(steps))
+        lengths = whole_numbers("sequence_length", sequence_length, 0, len(steps))
         times = np.arange(len(steps))[:, None]
         sources = np.where(times < lengths, lengths - 1 - times, times)
         return self._time_first(steps[sources, np.arange(len(lengths))])
