@@ -1,0 +1,77 @@
+/* All that the 8-bit products know of instruction sets: one exact multiply-accumulate step.
+ *
+ * A 32-bit word holds DEPTH operands: four bytes where the CPU can sum their products in 32 bits,
+ * and otherwise two 16-bit numbers, because x86's older product of bytes saturates at 16 bits. */
+#ifndef INT8_STEP_H
+#define INT8_STEP_H
+
+#include "ophost.h"
+
+/* Unsigned, so that partial sums may wrap: only the final ones have to fit. */
+typedef OPH_VECTOR(uint32_t) words;
+typedef OPH_VECTOR(int32_t) signed_words;
+typedef OPH_VECTOR(int16_t) halves;
+
+#if defined(__AVX2__)
+#include <immintrin.h>
+#if OPH_VECTOR_BYTES == 64
+#define X86(name) _mm512_##name
+typedef __m512i native;
+#else
+#define X86(name) _mm256_##name
+typedef __m256i native;
+#endif
+#elif defined(__SSE2__)
+#include <emmintrin.h>
+#define X86(name) _mm_##name
+typedef __m128i native;
+#endif
+
+/* multiply_add(sums, data, weights) adds to each word the products of the operands in it.
+ * DATA_OFFSET is added to the data, to bring them into the range that the step takes. */
+#if defined(__AVX512VNNI__)
+#define DEPTH 4
+#define DATA_OFFSET(is_signed) ((is_signed) ? 128 : 0)
+OPH_INLINE words multiply_add(words sums, words data, words weights) {
+    return (words)X86(dpbusd_epi32)((native)sums, (native)data, (native)weights);
+}
+#elif defined(__ARM_FEATURE_DOTPROD)
+#include <arm_neon.h>
+#define DEPTH 4
+#define DATA_OFFSET(is_signed) ((is_signed) ? 0 : -128)
+OPH_INLINE words multiply_add(words sums, words data, words weights) {
+    return (words)vdotq_s32((int32x4_t)sums, (int8x16_t)data, (int8x16_t)weights);
+}
+#else
+#define DEPTH 2
+#define DATA_OFFSET(is_signed) 0
+OPH_INLINE words multiply_add(words sums, words data, words weights) {
+#if defined(X86)
+    return sums + (words)X86(madd_epi16)((native)data, (native)weights);
+#else
+    sums += (words)((signed_words)data >> 16) * (words)((signed_words)weights >> 16);
+    data <<= 16, weights <<= 16;
+    return sums + (words)((signed_words)data >> 16) * (words)((signed_words)weights >> 16);
+#endif
+}
+#endif
+
+/* Without this GCC loads a vector anew for each product (x86), or loads so far ahead that the sums
+ * spill from their registers (arm). */
+#if defined(X86)
+#define LOAD_HERE(vector) __asm__("" : "+v"(vector))
+#elif defined(__aarch64__)
+#define LOAD_HERE(vector) __asm__ volatile("" : "+w"(vector) : : "memory")
+#else
+#define LOAD_HERE(vector)
+#endif
+
+/* A tile of sums takes three quarters of the vector registers. */
+#define TILE_ROWS 6
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define TILE_VECTORS 4
+#else
+#define TILE_VECTORS 2
+#endif
+
+#endif
