@@ -34,7 +34,7 @@ def _parts(axis: int, extents: Sequence[int]) -> list[tuple[slice, ...]]:
     return [(*[slice(None)] * axis, slice(start, stop)) for start, stop in bounds]
 
 
-@register("Concat", aliases=["concat"])
+@register("Concat", aliases=["concat", "_rnn_param_concat"])
 class Concat(TensorOp):
     """Join arrays along an axis: by default the second.
 

@@ -247,9 +247,14 @@ class Norm(TensorOp):
 
     @silently
     def backward(self, grad: Array, data: Array, output: Array, *, call: Call) -> Array:
-        kept = call.prepared.kept
-        slope = sign(as_float(data)) if self.ord == 1 else data / output.reshape(kept)
-        return store(grad.reshape(kept) * slope, call.gradient())
+        over = call.prepared
+        if self.ord == 1:
+            slope = sign(as_float(data))
+        elif output.dtype.kind == "f" and output.itemsize >= 4:
+            slope = data / output.reshape(over.kept)
+        else:  # the output may have been truncated, or have overflowed
+            slope = data / self._length(data, over.axes)
+        return store(grad.reshape(over.kept) * slope, call.gradient())
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
