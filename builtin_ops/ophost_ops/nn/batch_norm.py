@@ -31,20 +31,22 @@ _MEAN, _VARIANCE = 0, 1  # the rows of `statistics`
 Ignored = Param("Accepted, and changes nothing.")
 
 
-@kernel
 def _measure(data: Array, statistics: Array, tiling: Tiling) -> None:
     """The mean and the biased variance of each channel of a batch that is not empty."""
     channels, inner = tiling[:2]
     # Deviations from one of the values: a large mean would cancel out of plain sums of squares.
-    pivots = np.empty((1, channels))
-    for channel in range(channels):
-        pivots[0, channel] = data[channel * inner]
-    sums, count = centred_sums(data, None, pivots, tiling), data.size // channels
-    for channel in range(channels):
-        offset = sums[0, channel] / count
-        variance = sums[1, channel] / count - offset * offset
-        statistics[_MEAN, channel] = pivots[0, channel] + offset
-        statistics[_VARIANCE, channel] = 0.0 if variance < 0 else variance
+    statistics[_MEAN] = data[: channels * inner : inner]
+    _to_moments(centred_sums(data, None, statistics[:1], tiling), data.size // channels, statistics)
+
+
+@kernel
+def _to_moments(sums: Array, count: int, statistics: Array) -> None:
+    """`sums` are those of the deviations from the provisional mean in `statistics`."""
+    for c in range(sums.shape[1]):
+        offset = sums[0, c] / count
+        variance = sums[1, c] / count - offset * offset
+        statistics[_MEAN, c] += offset
+        statistics[_VARIANCE, c] = 0.0 if variance < 0 else variance
 
 
 @kernel
@@ -55,15 +57,14 @@ def _move(mean: Array, variance: Array, statistics: Array, momentum: float) -> N
 
 
 @kernel
-def _normalise(
-    data: Array, out: Array, statistics: Array, gamma: Array, beta: Array, eps: float, tiles: Tiling
-) -> None:
-    terms = np.zeros((4, len(gamma)))
+def _output_terms(statistics: Array, gamma: Array, beta: Array, eps: float) -> Array:
+    """The terms for `linear_map`."""
+    terms = np.empty((4, len(gamma)))
     for c in range(len(gamma)):
         terms[0, c] = statistics[_MEAN, c]
         terms[1, c] = gamma[c] / np.sqrt(statistics[_VARIANCE, c] + eps)
-        terms[2, c] = beta[c]
-    linear_map(data, None, out, terms, tiles)
+        terms[2, c], terms[3, c] = beta[c], 0
+    return terms
 
 
 @kernel
@@ -153,8 +154,8 @@ class _BatchNorm(ArrayOp):
             _move(mean, variance, statistics, self.momentum)
         else:
             statistics[_MEAN], statistics[_VARIANCE] = mean, variance
-        scale = ones if self.fix_gamma else gamma
-        _normalise(flat, out.ravel(), statistics, scale, beta, self.eps, tiling)
+        terms = _output_terms(statistics, ones if self.fix_gamma else gamma, beta, self.eps)
+        linear_map(flat, None, out.ravel(), terms, tiling)
         if not self.output_mean_var:
             return out, statistics
         with np.errstate(all="ignore"):
@@ -179,7 +180,10 @@ class _BatchNorm(ArrayOp):
                 terms = _data_gradient_terms(sums, statistics, d_shown, scale, self.eps, count)
                 linear_map(data, grad, d_data.ravel(), terms, tiling)
             else:
-                self._scale(grad, d_data.ravel(), statistics, scale, tiling)
+                # With fixed statistics, this is forward's map without its centres and shifts.
+                terms = _output_terms(statistics, scale, ones, self.eps)
+                terms[0] = terms[2] = 0
+                linear_map(grad, None, d_data.ravel(), terms, tiling)
         return d_data, d_gamma, d_beta
 
     def _d_statistics(self, shown_grads: list[Array], statistics: Array) -> Array:
@@ -193,15 +197,6 @@ class _BatchNorm(ArrayOp):
                     shown_grads[1] * slope,
                 )
         return d_statistics
-
-    def _scale(
-        self, grad: Array, out: Array, statistics: Array, gamma: Array, tiles: Tiling
-    ) -> None:
-        """With fixed statistics, the gradient is forward's map less its mean and its `beta`."""
-        centred, no_beta = statistics.copy(), np.zeros_like(gamma)
-        centred[_MEAN] = 0
-        no_beta.setflags(write=False)
-        _normalise(grad, out, centred, gamma, no_beta, self.eps, tiles)
 
     @classmethod
     def _sample(cls, rng: np.random.Generator, name: str, shape: Shape, **params: Any) -> Sample:

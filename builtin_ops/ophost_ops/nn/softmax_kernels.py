@@ -1,8 +1,8 @@
 """The softmax of a plain array along any axis, and its gradient.
 
-Arrays are contiguous and all float32 or all float64. They are read as (outer, classes, inner),
-and cut into tiles that stay in cache. A tile's exponentials are taken in one flat loop, so that
-few classes, or few inner positions, still fill the vectors.
+Arrays are contiguous, do not overlap, and are all float32 or all float64. They are read as
+(outer, classes, inner), and cut into tiles that stay in cache. A tile's exponentials are taken in
+one flat loop, so that few classes, or few inner positions, still fill the vectors.
 """
 
 import math
@@ -73,20 +73,18 @@ def _rows_tile(
     tile: int, data: Array, out: Array, lengths: Array | None, scale: float, log: bool
 ) -> None:
     (top, height), real = _rows_of(tile, data), data.dtype.type
-    work, peaks = np.empty(height * data.shape[1], data.dtype), np.empty(height, data.dtype)
-    used = 0
-    for row in range(height):
-        x, shifted = _live(data, top + row, lengths), work[used:]
-        peak = peaks[row] = _peak(x, scale)
-        for i in range(len(x)):
-            shifted[i] = (x[i] - peak) * real(scale)
-        used += len(x)
-    _exponentiate(work[:used])
-    used = 0
+    peaks = np.empty(height, data.dtype)
     for row in range(height):
         x, y = _live(data, top + row, lengths), out[top + row]
-        powers = work[used : used + len(x)]
-        total = _total(powers, None)
+        peak = peaks[row] = _peak(x, scale)
+        for i in range(len(x)):
+            y[i] = (x[i] - peak) * real(scale)
+        if lengths is not None:
+            y[len(x) :].fill(0)  # whatever was there might be slow to exponentiate
+    _exponentiate(out[top : top + height].ravel())
+    for row in range(height):
+        x, y = _live(data, top + row, lengths), out[top + row]
+        total = _total(y[: len(x)], None)
         if log:
             peak, log_total = peaks[row], vmath.log(total)
             for i in range(len(x)):
@@ -94,9 +92,9 @@ def _rows_tile(
         else:
             inverse = real(1) / total
             for i in range(len(x)):
-                y[i] = powers[i] * inverse
-        y[len(x) :].fill(0)
-        used += len(x)
+                y[i] *= inverse
+        if lengths is not None:
+            y[len(x) :].fill(0)
 
 
 @kernel(fastmath={"contract"})
@@ -187,21 +185,23 @@ def _columns_gradient_tile(
     tile: int, grad: Array, output: Array, out: Array, scale: float, log: bool
 ) -> None:
     top, depth, left, width = _columns_of(tile, grad)
-    totals, real = np.empty(width), grad.dtype.type
+    totals, terms, real = np.empty(width), np.empty(width, grad.dtype), grad.dtype.type
     for outer in range(top, top + depth):
         totals.fill(0)
         for c in range(grad.shape[1]):
             g, y = grad[outer, c, left:], output[outer, c, left:]
             for i in range(width):
                 totals[i] += g[i] if log else g[i] * y[i]
+        for i in range(width):
+            terms[i] = totals[i]
         for c in range(grad.shape[1]):
             g, y, d = grad[outer, c, left:], output[outer, c, left:], out[outer, c, left:]
             if log:
                 for i in range(width):
-                    d[i] = (g[i] - vmath.exp(y[i]) * real(totals[i])) * real(scale)
+                    d[i] = (g[i] - vmath.exp(y[i]) * terms[i]) * real(scale)
             else:
                 for i in range(width):
-                    d[i] = y[i] * (g[i] - real(totals[i])) * real(scale)
+                    d[i] = y[i] * (g[i] - terms[i]) * real(scale)
 
 
 @kernel(inline=True)
