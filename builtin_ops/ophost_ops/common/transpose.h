@@ -88,11 +88,11 @@ static inline void transpose_float(const float *restrict from, int64_t from_stri
     int64_t last_row = rows - STRIP_ROWS, last_column = columns - STRIP_COLUMNS;
     for (int64_t row = 0; row < rows; row += STRIP_ROWS) {
         int64_t top = row < last_row ? row : last_row;
-        for (int64_t column = 0; column < columns; column += STRIP_COLUMNS) {
-            int64_t left = column < last_column ? column : last_column;
-            transpose_strip(from + top * from_stride + left, from_stride,
-                            to + left * to_stride + top, to_stride);
-        }
+        const float *band = from + top * from_stride;
+        for (int64_t left = 0; left < last_column; left += STRIP_COLUMNS)
+            transpose_strip(band + left, from_stride, to + left * to_stride + top, to_stride);
+        transpose_strip(band + last_column, from_stride, to + last_column * to_stride + top,
+                        to_stride);
     }
 }
 

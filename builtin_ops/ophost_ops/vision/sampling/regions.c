@@ -6,8 +6,6 @@
  * back, a task is the only writer of its planes, and adds the regions in their order.
  *
  * All arrays are contiguous, no extent is 0, and every pixel in the tables lies on the map. */
-#include <math.h>
-
 #include "sampling.h"
 
 /* Python has the same values, and the same fields in the same order. */

@@ -2,6 +2,7 @@
 #ifndef OPHOST_OPS_SAMPLING_H
 #define OPHOST_OPS_SAMPLING_H
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,14 +15,19 @@
 
 #define LANES ((int64_t)(OPH_VECTOR_BYTES / sizeof(real)))
 
-/* total += a * b. The compiler fuses that where it can, except in a scalar sum that it chooses to
- * vectorise. So scalars ask by name, and round as vectors do: a result keeps its bits whichever of
- * the two the size of the batch leads to. */
+/* total += a * b, where `a` is a scalar. Left alone, a compiler fuses some of these and not others.
+ * Asked by name, scalars and vectors round alike, so a result keeps its bits whichever of the two
+ * the size of the batch leads to. */
+#if OPH_VECTOR_BYTES > 16
+#define FUSED(total)                                                                      \
+    _Generic(total, __m128: _mm_fmadd_ps, __m128d: _mm_fmadd_pd, __m256: _mm256_fmadd_ps, \
+             __m256d: _mm256_fmadd_pd, __m512: _mm512_fmadd_ps, __m512d: _mm512_fmadd_pd)
+#define ADD_VECTORS(total, a, b) ((total) = FUSED(total)((a) - (typeof(total)){0}, b, total))
+#else
 #define ADD_VECTORS(total, a, b) ((total) += (a) * (b))
-#if defined(__FP_FAST_FMAF)
-#define ADD_SCALARS(total, a, b) \
-    ((total) = _Generic(total, float: __builtin_fmaf(a, b, total), \
-                        double: __builtin_fma(a, b, total)))
+#endif
+#if OPH_VECTOR_BYTES > 16 || defined(__aarch64__)
+#define ADD_SCALARS(total, a, b) ((total) = _Generic(total, float: fmaf, double: fma)(a, b, total))
 #else
 #define ADD_SCALARS ADD_VECTORS
 #endif
