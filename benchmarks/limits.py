@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import with_mx
 
 import ophost
+import with_mx
 from ophost.build import compiler_flags
 
 

@@ -233,12 +233,19 @@ def _quantized(data_shape, weight_shape):
 def quantized_fully_connected(batch, width, hidden):
     name, inputs = "quantized_fully_connected", _quantized((batch, width), (hidden, width))
     params = {"num_hidden": hidden, "no_bias": True}
-    return Row(name, f"{batch} x {width} x {hidden}, uint8 by int8", name, inputs, params, agreement=0.95)
+    return Row(
+        name, f"{batch} x {width} x {hidden}, uint8 by int8", name, inputs, params, agreement=0.95
+    )
 
 
 def quantized_conv(shape, filters, size=3):
     name, inputs = "quantized_conv", _quantized(shape, (filters, shape[1], size, size))
-    params = {"kernel": (size,) * 2, "pad": (size // 2,) * 2, "num_filter": filters, "no_bias": True}
+    params = {
+        "kernel": (size,) * 2,
+        "pad": (size // 2,) * 2,
+        "num_filter": filters,
+        "no_bias": True,
+    }
     work = f"{_text(shape)}, {filters} filters {size}x{size}"
     return Row(name, work, name, inputs, params, agreement=0.95)
 

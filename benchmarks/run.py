@@ -12,6 +12,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+
 import peers
 from rows import GROUPS, ROWS
 
@@ -48,7 +49,9 @@ def measure(keys, pythons, rounds):
         for number in range(rounds):
             for library, python in pythons.items():
                 print(f"Round {number + 1} of {rounds}: {library}", file=sys.stderr)
-                for key, form, seconds, arrays in run_worker(library, python, keys, folder, number % 2):
+                for key, form, seconds, arrays in run_worker(
+                    library, python, keys, folder, number % 2
+                ):
                     ours.setdefault(key, arrays)
                     if arrays and (share := agreement(arrays, ours[key])) < ROWS[key].agreement:
                         differing.add(f"{form} is left out of {key}: {share:.1%} of results match.")
@@ -90,7 +93,9 @@ def operators_table(rows, best):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", help="run the rows whose 'group: label' has one of these")
+    parser.add_argument(
+        "words", nargs="*", help="run the rows whose 'group: label' has one of these"
+    )
     parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--peers", nargs="*", default=list(peers.REQUIREMENTS), metavar="PEER")
     parser.add_argument("--json", type=Path, help="also save every time, in seconds, here")
@@ -108,7 +113,9 @@ def main():
             print(f"\n### {group}\n")
             for line in (header, ["---"] * len(header), *lines):
                 print(f"| {' | '.join(line)} |")
-    notes += [f"{peer} is absent: it cannot be installed here." for peer in found if not found[peer]]
+    notes += [
+        f"{peer} is absent: it cannot be installed here." for peer in found if not found[peer]
+    ]
     print("", *notes, sep="\n")
     if options.json:
         options.json.write_text(json.dumps(best, indent=1))

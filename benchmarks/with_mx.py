@@ -4,6 +4,7 @@ import functools
 import importlib
 
 import numpy as np
+
 from rows import CHAIN, head_gradient
 
 _NO_CPU_KERNEL_IN_MXNET = ("fft", "count_sketch")

@@ -55,8 +55,18 @@ OPS = {
         {"scale": np.array(high[0] / 127, "float32"), "zero": np.array(0, "int8")},
         {},
     ),
-    "quantized_fully_connected": lambda p, x, w, *ranges: ("MatMulInteger", {"x": x}, {"w": w.T}, {}),
-    "quantized_conv": lambda p, x, w, *ranges: ("ConvInteger", {"x": x}, {"w": w}, {"pads": _pads(p)}),
+    "quantized_fully_connected": lambda p, x, w, *ranges: (
+        "MatMulInteger",
+        {"x": x},
+        {"w": w.T},
+        {},
+    ),
+    "quantized_conv": lambda p, x, w, *ranges: (
+        "ConvInteger",
+        {"x": x},
+        {"w": w},
+        {"pads": _pads(p)},
+    ),
     "Convolution": lambda p, x, w, b: (
         "Conv",
         {"x": x},
@@ -74,7 +84,9 @@ def _session(op_type, feeds, constants, options, order=None):
         for name, x in feeds.items()
     ]
     weights = [numpy_helper.from_array(x, name) for name, x in constants.items()]
-    graph = helper.make_graph([node], "row", inputs, [helper.make_empty_tensor_value_info("y")], weights)
+    graph = helper.make_graph(
+        [node], "row", inputs, [helper.make_empty_tensor_value_info("y")], weights
+    )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = os.cpu_count()

@@ -2,8 +2,9 @@
 
 import torch
 import torch.nn.functional as F
-from rows import CHAIN, head_gradient
 from torchvision import ops
+
+from rows import CHAIN, head_gradient
 
 
 def _double(x: torch.Tensor) -> torch.Tensor:
@@ -59,7 +60,9 @@ OPS = {
     "ROIAlign": lambda p, x, rois: ops.roi_align(
         x, rois, p["pooled_size"], p["spatial_scale"], p["sample_ratio"]
     ),
-    "PSROIPooling": lambda p, x, rois: ops.ps_roi_pool(x, rois, p["pooled_size"], p["spatial_scale"]),
+    "PSROIPooling": lambda p, x, rois: ops.ps_roi_pool(
+        x, rois, p["pooled_size"], p["spatial_scale"]
+    ),
     "DeformableConvolution": lambda p, *arrays: ops.deform_conv2d(*arrays, padding=p["pad"]),
     "CTCLoss": _ctc,
     "Pooling": _pool,
@@ -74,9 +77,11 @@ OPS = {
     "quantize": lambda p, x, low, high: torch.quantize_per_tensor(x, 3 / 127, 0, torch.qint8),
     "fft": lambda p, x: torch.view_as_real(torch.fft.fft(x)),
     "count_sketch": _sketch,
-    "quadratic": lambda p, x: (x * p["a"]).add_(p["b"]).mul(x).add_(p["c"])
-    if x.requires_grad
-    else (x * p["a"]).add_(p["b"]).mul_(x).add_(p["c"]),
+    "quadratic": lambda p, x: (
+        (x * p["a"]).add_(p["b"]).mul(x).add_(p["c"])
+        if x.requires_grad
+        else (x * p["a"]).add_(p["b"]).mul_(x).add_(p["c"])
+    ),
     "Convolution": lambda p, *arrays: F.conv2d(*arrays, padding=p["pad"], groups=p["num_group"]),
     "softmax": lambda p, x: x.softmax(-1),
 }

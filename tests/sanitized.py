@@ -24,6 +24,7 @@ def build(source, variant, folder):
 def main():
     sources = sorted((ROOT / "builtin_ops").rglob("*.c"))
     jobs = [(source, variant) for source in sources for variant in ophost.instruction_sets()]
+    jobs.append((ROOT / "host/ophost/runtime/pool.c", "baseline"))
     runtime = subprocess.check_output([COMPILER, "-print-file-name=libasan.so"], text=True)
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as threads:
         list(threads.map(lambda job: build(*job, folder), jobs))

@@ -1,13 +1,15 @@
 """A plugin-based host for custom array operators, with MXNet's `CustomOp` contract."""
 
 import importlib as _importlib
-import sys as _sys
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-from ophost import autograd, contrib, nd, operator, random
+from ophost import autograd, base, contrib, model, nd, operator, random, sym
+from ophost import compat as _compat
 from ophost.array.indexing import reshaped
 from ophost.array.ndarray import NDArray
+from ophost.base import MXNetError
+from ophost.compat import alias_mxnet
 from ophost.composition import composite
 from ophost.contract.array_op import ArrayOp
 from ophost.contract.call import Call
@@ -22,6 +24,7 @@ from ophost.errors import (
     DataError,
     DeviceError,
     DTypeError,
+    FileFormatError,
     GradientError,
     InputError,
     OphostError,
@@ -32,12 +35,15 @@ from ophost.errors import (
     UnknownOperatorError,
     UnsupportedError,
 )
-from ophost.registry.declarations import Kernel, Operator
+from ophost.graph.executor import Executor
+from ophost.graph.naming import AttrScope
+from ophost.graph.symbol import Symbol
+from ophost.registry.declarations import Kernel, Operator, Pass
 from ophost.registry.discovery import import_submodules
 from ophost.registry.host import Host, current_host, register
 from ophost.runtime import vmath
 from ophost.runtime.clibrary import CLibrary, current_instruction_set, instruction_set
-from ophost.runtime.context import Context, cpu, current_context, gpu
+from ophost.runtime.context import Context, cpu, current_context, gpu, num_gpus
 from ophost.runtime.dtypes import FLOATS, Array, DType, Shape
 from ophost.runtime.kernel import kernel, parallel_for
 from ophost.runtime.threads import get_num_threads, instruction_sets, set_num_threads
@@ -45,7 +51,7 @@ from ophost.version import PLUGIN_API, VERSION
 
 __version__ = VERSION
 
-ndarray = _sys.modules["ophost.ndarray"] = nd
+ndarray, symbol = nd, sym
 
 __all__ = [
     "FLOATS",
@@ -53,6 +59,7 @@ __all__ = [
     "AllocationError",
     "Array",
     "ArrayOp",
+    "AttrScope",
     "BoundsError",
     "CLibrary",
     "Call",
@@ -64,23 +71,30 @@ __all__ = [
     "DTypeError",
     "DataError",
     "DeviceError",
+    "Executor",
+    "FileFormatError",
     "GradientError",
     "Host",
     "InputError",
     "Kernel",
+    "MXNetError",
     "NDArray",
     "Operator",
     "OphostError",
     "Param",
     "ParameterError",
+    "Pass",
     "PluginError",
     "ReadOnlyError",
     "Sample",
     "Shape",
     "ShapeError",
+    "Symbol",
     "UnknownOperatorError",
     "UnsupportedError",
+    "alias_mxnet",
     "autograd",
+    "base",
     "composite",
     "contrib",
     "cpu",
@@ -93,26 +107,26 @@ __all__ = [
     "instruction_set",
     "instruction_sets",
     "kernel",
+    "model",
     "nd",
     "ndarray",
+    "num_gpus",
     "operator",
     "parallel_for",
     "random",
     "register",
     "reshaped",
     "set_num_threads",
+    "sym",
+    "symbol",
     "vmath",
 ]
 
-_OUT_OF_SCOPE = {
-    "gluon": "Gluon. Write the network with nd's operators",
-    "np": "mx.np. Use NumPy itself: operators take and return its arrays",
-    "npx": "mx.npx. Use nd: its operators take and return NumPy arrays",
-    "image": "the mx.image pipeline. Load images with Pillow or OpenCV",
-}
+_compat.answer_to_old_names()
 
 if _TYPE_CHECKING:
     from ophost import testing as testing
+    from ophost import viz as viz
     from ophost.registry.hooks import hookimpl as hookimpl
 else:
 
@@ -120,8 +134,6 @@ else:
         # Imported on demand, to keep `import ophost` quick.
         if name == "hookimpl":
             return _importlib.import_module("ophost.registry.hooks").hookimpl
-        if name == "testing":
-            return _importlib.import_module("ophost.testing")
-        if name in _OUT_OF_SCOPE:
-            raise UnsupportedError(f"ophost does not offer {_OUT_OF_SCOPE[name]}.")
-        raise AttributeError(f"module 'ophost' has no attribute {name!r}")
+        if name in ("testing", "viz"):
+            return _importlib.import_module(f"ophost.{name}")
+        return _compat.attribute(name)

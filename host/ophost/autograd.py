@@ -1,13 +1,14 @@
 """Record calls, and compute gradients through them. The two modes are per thread."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ophost.array.creation import ones, zeros
+from ophost.array.creation import zeros
 from ophost.array.ndarray import NDArray, copy_of
+from ophost.array.spec import Spec
 from ophost.contract.saving import Guard, check_intact, save
+from ophost.dispatch.gradient_arrays import checked_request, head_gradient, store_gradients
 from ophost.dispatch.tape import Leaf, Node, gradients, leaf_of
 from ophost.errors import ContractError, GradientError, InputError, ParameterError, ShapeError
 from ophost.registry.host import current_host
@@ -84,12 +85,10 @@ def mark_variables(
     if not len(arrays) == len(buffers) == len(requests):
         raise InputError("each variable needs one gradient array and one request")
     for array, buffer, request in zip(arrays, buffers, requests, strict=True):
-        if request not in ("write", "add", "null"):
-            raise ParameterError(f"grad_req should be write, add or null, but is {request!r}")
         if buffer.shape != array.shape:
             raise ShapeError(f"the gradient array should be {array.shape}, but is {buffer.shape}")
         array._entry = None
-        if request != "null":
+        if checked_request(request) != "null":
             Leaf(array, buffer, request)
 
 
@@ -120,20 +119,9 @@ def _run_tape(
             "this array was not recorded. Call attach_grad() on an input, then compute the "
             "result inside `with autograd.record():`."
         )
-    seeds = [_seed(head, seed) for head, seed in zip(arrays, given, strict=True)]
+    seeds = [head_gradient(head._spec, seed) for head, seed in zip(arrays, given, strict=True)]
     with ModeScope(False, training):
         return gradients([head._entry for head in arrays], seeds, retain, targets)
-
-
-def _seed(head: NDArray, given: Any) -> NDArray:
-    if given is None:
-        return ones(head.shape, head.context, head.dtype)._read_only()
-    data = given._data if isinstance(given, NDArray) else np.asarray(given)
-    if data.shape != head.shape:
-        raise ShapeError(f"the head gradient should be {head.shape}, but is {data.shape}")
-    if isinstance(given, NDArray) and given._spec is head._spec:
-        return given._read_only()
-    return copy_of(data, head.context, head._spec.dtype)._read_only()
 
 
 def backward(
@@ -144,21 +132,12 @@ def backward(
     Head gradients default to ones. If an operator fails, no `grad` is changed.
     """
     reached = _run_tape(heads, head_grads, retain_graph, train_mode)
-    leaves = [
-        (n, n.grad, g) for n, (g,) in reached.items() if isinstance(n, Leaf) and n.grad is not None
+    results = [
+        (leaf.grad, leaf.request, gradient)
+        for leaf, (gradient,) in reached.items()
+        if isinstance(leaf, Leaf) and leaf.grad is not None
     ]
-    # A head gradient may be one of the arrays about to be written, and passed through unchanged.
-    seeds = [] if head_grads is None else _listed(head_grads)
-    written = {id(buffer._storage) for _, buffer, _ in leaves}
-    if any(isinstance(seed, NDArray) and id(seed._storage) in written for seed in seeds):
-        leaves = [(leaf, buffer, None if g is None else g._copy()) for leaf, buffer, g in leaves]
-    for leaf, buffer, gradient in leaves:
-        if leaf.request == "write":
-            buffer._assign(0 if gradient is None else gradient)
-        elif gradient is not None:
-            data = buffer._for_writing()
-            with np.errstate(all="ignore"):
-                data += gradient._data
+    store_gradients(results, _listed(head_grads))
 
 
 def backward_from(
@@ -228,10 +207,7 @@ class Function:
         if not all(isinstance(each, NDArray) for each in _listed(result)):
             raise ContractError(f"{type(self).__name__}.forward should return NDArrays")
         # New wrappers, as forward may have kept its own. An input that it returns is read-only.
-        outputs = [
-            NDArray(each._data, each._spec, each._storage) if each.writable else each._copy()
-            for each in _listed(result)
-        ]
+        outputs = [each._rewrapped() if each.writable else each._copy() for each in _listed(result)]
         if is_recorded:
             self._is_used = True
             guards: list[Guard] = []
@@ -239,23 +215,19 @@ class Function:
                 save(each, f"saved_tensors[{index}]", guards) if isinstance(each, NDArray) else each
                 for index, each in enumerate(self.saved_tensors)
             )
-            kept = (self, [array._spec for array in arrays], guards)
-            Node(
-                _FunctionStep(type(self).__name__), current_host(), kept, parents, parents, outputs
-            )
+            pullback = functools.partial(self._pullback, [x._spec for x in arrays], guards)
+            Node(type(self).__name__, pullback, parents, parents, outputs, current_host())
         return outputs[0] if isinstance(result, NDArray) else type(result)(outputs)
 
-
-class _FunctionStep:
-    is_loss = False
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def backward(self, kept: Any, out_grads: list[NDArray], wanted: Sequence[Any]) -> list[Any]:
-        function, specs, guards = kept
+    def _pullback(
+        self,
+        specs: list[Spec],
+        guards: list[Guard],
+        out_grads: list[NDArray],
+        wanted: Sequence[Any],
+    ) -> list[NDArray | None]:
         check_intact(guards)
-        results = _listed(function.backward(*out_grads))
+        results = _listed(self.backward(*out_grads))
         if len(results) != len(specs):
             raise ContractError(
                 f"backward should return {len(specs)} gradients, not {len(results)}"

@@ -43,11 +43,12 @@ def c_extensions(package: str, source: str | Path, variants: bool = True) -> lis
     from setuptools import Extension
 
     source = Path(source)
+    root = source.parents[package.count(".")]  # a header may be anywhere in the top package
     return [
         Extension(
             f"{package}._{source.stem}_{variant}",
             [str(source)],
-            depends=[str(header) for header in sorted(source.parent.glob("*.h"))],
+            depends=[str(header) for header in sorted(root.rglob("*.h"))],
             extra_compile_args=compiler_flags(variant),
             extra_link_args=["-pthread", "-lm"],
             py_limited_api=True,  # plain C libraries, which serve any Python

@@ -1,19 +1,22 @@
 """Operators made of other operators."""
 
+import contextlib
 import functools
 import inspect
 import typing
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, ClassVar
 
+from ophost import nd, sym
 from ophost.array.ndarray import NDArray
-from ophost.array.spec import Spec
+from ophost.array.spec import Spec, spec_of
 from ophost.contract.abstract_plan import abstract_array
 from ophost.contract.array_op import ArrayOp
 from ophost.contract.plan import Gradients, Plan
-from ophost.dispatch.tape import Leaf, ancestors, gradients
-from ophost.errors import ContractError, GradientError
-from ophost.nd.functions import function_for
+from ophost.dispatch.tape import Entry, Leaf, ancestors, gradients
+from ophost.errors import ContractError, GradientError, ShapeError
+from ophost.namespace import described
 from ophost.registry.host import register
 from ophost.runtime.context import Context
 from ophost.runtime.dtypes import FLOAT32, DType, Shape
@@ -60,42 +63,68 @@ class _CompositePlan(Plan):
         super().__init__(name, prop, specs, ctx)
         self.out_specs = [None] * self.visible
 
+    def static_specs(self) -> list[Spec | None]:
+        with contextlib.suppress(ShapeError):  # some step's shape depends on the values
+            self.out_specs = [spec_of(*pair, self.ctx) for pair in self.inferred_outputs()]
+        return self.out_specs
+
     def inferred_outputs(self) -> list[tuple[Any, DType]]:
         specs = self.in_specs
         outputs = self.prop._run_abstractly([s.shape for s in specs], [s.dtype for s in specs])
         return [(output.shape, output._spec.dtype) for output in outputs]
 
+    def start(self, values: dict[str, Any] | None) -> "_InnerTape":
+        return _InnerTape(self.prop._with_values(values) if values else self.prop)
+
     def forward(
         self,
+        tape: "_InnerTape",
         inputs: Sequence[NDArray],
         is_train: bool,
         keep: bool,
         out: Sequence[NDArray] | None = None,
-        values: dict[str, Any] | None = None,
-    ) -> tuple[list[NDArray], Any]:
-        prop = self.prop._with_values(values) if values else self.prop
+        is_lent: bool = False,
+    ) -> list[NDArray]:
         arrays = [array._read_only() for array in inputs]
-        leaves = [Leaf(array) for array in arrays] if keep else []
+        tape.leaves = [Leaf(array) for array in arrays] if keep else []
         with ModeScope(keep, is_train):
-            results = prop._run(arrays)
-        outputs: list[NDArray] = []
-        for result in results:
-            is_shared = any(result._storage is other._storage for other in (*inputs, *outputs))
-            fresh = NDArray(result._data, result._spec, result._storage)
-            outputs.append(fresh._copy() if is_shared or not result.writable else fresh)
-        entries = [result._entry for result in results]
-        if keep and any(type(node) is Leaf and node not in leaves for node in ancestors(entries)):
+            results = tape.prop._run(arrays)
+        tape.heads = [result._entry for result in results] if keep else []
+        if any(type(node) is Leaf and node not in tape.leaves for node in ancestors(tape.heads)):
             raise GradientError(
                 "the function uses a recorded array that is not among its inputs, whose gradient "
                 "would be lost. Make it an input."
             )
-        return outputs, (leaves, entries)
+        outputs: list[NDArray] = []
+        for result, spec in zip(results, self.out_specs, strict=True):
+            if spec and (result.shape, result._spec.dtype) != (spec.shape, spec.dtype):
+                raise ContractError(
+                    f"a result should be {spec.shape}, as inferred, but is {result.shape}"
+                )
+            is_shared = any(result._storage is other._storage for other in (*inputs, *outputs))
+            outputs.append(
+                result._copy() if is_shared or not result.writable else result._rewrapped()
+            )
+        return outputs
 
-    def backward(self, kept: Any, out_grads: list[NDArray], wanted: Sequence[Any]) -> Gradients:
-        leaves, entries = kept
-        targets = {leaf for leaf, is_wanted in zip(leaves, wanted, strict=True) if is_wanted}
-        reached = gradients(entries, out_grads, retain=True, targets=targets)
-        return [reached[leaf][0] if leaf in reached else None for leaf in leaves]
+    def backward(
+        self,
+        tape: "_InnerTape",
+        out_grads: list[NDArray],
+        inputs: list[Any],
+        outputs: list[Any],
+        wanted: Sequence[Any],
+        is_train: bool,
+    ) -> Gradients:
+        reached = gradients(tape.heads, out_grads, True, set(compress(tape.leaves, wanted)))
+        return [reached[leaf][0] if leaf in reached else None for leaf in tape.leaves]
+
+
+class _InnerTape:
+    def __init__(self, prop: Composite) -> None:
+        self.prop = prop
+        self.leaves: list[Leaf] = []
+        self.heads: list[Entry | None] = []
 
 
 def composite(
@@ -142,4 +171,9 @@ def _define(function: Callable[..., Any], name: str | None, outputs: Sequence[st
         __module__=function.__module__,
     )
     prop = register(name)(type(name, (Composite,), namespace))
-    return function_for(name, prop, by_op_type=True)
+
+    def call(*args: Any, **keywords: Any) -> Any:
+        is_symbolic = any(isinstance(each, sym.Symbol) for each in (*args, *keywords.values()))
+        return (sym if is_symbolic else nd).Custom(*args, op_type=name, **keywords)
+
+    return described(call, name, prop, "name")

@@ -62,6 +62,14 @@ class AllocationError(OphostError, MemoryError):
     """An array cannot fit in the device's memory."""
 
 
+class FileFormatError(OphostError, ValueError):
+    """A file is not what it should be: truncated, foreign or inconsistent."""
+
+
+class UnsupportedImportError(OphostError, ImportError):
+    """An import of a part of MXNet that ophost does not offer."""
+
+
 class UnsupportedError(OphostError, NotImplementedError, AttributeError):
     """A part of MXNet that ophost does not offer."""
 

@@ -141,7 +141,7 @@ class TestErrors:
             call("subtrat2", nd.ones(1))
         with pytest.raises(ophost.InputError, match=r"subtract2: .*missing b"):
             call("subtract2", nd.ones(1))
-        with pytest.raises(ophost.InputError, match="argument 1 should be an NDArray"):
+        with pytest.raises(ophost.InputError, match="argument 1 should be an input"):
             call("subtract2", [1, 2])
 
     @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ class TestParameters:
 
     def test_a_misspelt_or_missing_one_is_refused(self):
         classic("p", square_forward, __init__=lambda self, alpha: None)
-        with pytest.raises(ophost.ParameterError, match="'alpah'. Did you mean 'alpha'"):
+        with pytest.raises(ophost.ParameterError, match=r"'alpah'\. Did you mean 'alpha'"):
             call("p", nd.ones(1), alpah=1)
         with pytest.raises(ophost.ParameterError, match="alpha is required"):
             call("p", nd.ones(1))

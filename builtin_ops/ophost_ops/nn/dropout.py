@@ -42,6 +42,9 @@ class Dropout(ArrayOp):
         data = in_shape[0]
         return [data], [data, self._mask_shape(data)], []
 
+    def refine_shapes(self, in_shape: list[Any], out_shape: list[Any]) -> Any:
+        return out_shape[:1], [in_shape[0], None]
+
     def _mask_shape(self, data: Shape) -> Shape:
         if not all(-len(data) <= axis < len(data) for axis in self.axes):
             raise ShapeError(f"axes should be axes of data {data}, but are {self.axes}")

@@ -35,6 +35,18 @@ class FullyConnected(BiasedLayer):
         width = self.num_hidden
         return self.inferred(in_shape[0], (width, features), width, (*leading, width))
 
+    def refine_shapes(self, in_shape: list[Any], out_shape: list[Any]) -> Any:
+        """The leading axes pass through either way, as an unrolled cell's state needs."""
+        data, out = in_shape[0], out_shape[0]
+        rest: list[Any] = [None] * (len(in_shape) - 1)
+        if data is None:
+            return None
+        kept = 1 if self.flatten else len(data) - 1
+        leading = out[:-1] if out and len(out) == kept + 1 else data[:kept]
+        if None not in data[kept:]:
+            rest[0] = (self.num_hidden, math.prod(data[kept:]))
+        return [(*leading, *data[kept:]), *rest], [(*data[:kept], self.num_hidden)]
+
     def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Shape:
         leading, features = self._split(in_shapes[0])
         return math.prod(leading), features

@@ -26,6 +26,8 @@ class TensorOp(ArrayOp):
 class SameShape(TensorOp):
     """The inputs and the output all have one shape, so any input tells that of the others."""
 
+    same_shape = True
+
     def infer_shape(self, in_shape: Any) -> Any:
         shape = next(shape for shape in in_shape if shape is not None)
         return [shape] * len(in_shape), [shape], []

@@ -22,6 +22,7 @@ class _Filled(TensorOp):
     ctx: Device = ""
     dtype: ResultType = _FLOAT32
     arguments = ()
+    shape_parameter = "shape"
 
     def output_shape(self, *shapes: Shape) -> Shape:
         return self.shape or (1,)

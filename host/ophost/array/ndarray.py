@@ -84,6 +84,10 @@ class NDArray:
     def _read_only(self) -> "NDArray":
         return NDArray(read_only_view(self._data), self._spec, self._storage)
 
+    def _rewrapped(self) -> "NDArray":
+        """The same array, off the tape, for whoever takes over from this wrapper's holder."""
+        return NDArray(self._data, self._spec, self._storage)
+
     def _copy(self, ctx: Context | None = None) -> "NDArray":
         return copy_of(self._data, ctx or self._spec.ctx)
 
@@ -97,7 +101,7 @@ class NDArray:
 
     def _assign(self, value: Any, index: Any = ...) -> None:
         """Write `value`, broadcast and cast, past the tape."""
-        if isinstance(value, NDArray):
+        if type(value) is not np.ndarray and isinstance(value, NDArray):  # the first is quicker
             value = value._data
         try:
             self._data[index] = value

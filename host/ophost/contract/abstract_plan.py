@@ -1,6 +1,5 @@
 """Runs only an operator's inference, on arrays that have a shape and a dtype but no values."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,13 +21,14 @@ def abstract_array(shape: Shape, dtype: DType) -> NDArray:
 class AbstractPlan(Plan):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan.name, plan.prop, plan.in_specs, ABSTRACT)
-        self.visible, inferred = plan.visible, plan.inferred_outputs()
+        self.differentiable, self.all_differentiable = [False] * self.arguments, False
+        inferred = plan.inferred_outputs()
         if any(shape is None or None in shape for shape, _ in inferred):
             raise ShapeError("the shape of its output depends on the values, so cannot be inferred")
         self.out_specs = [spec_of(shape, dtype, ABSTRACT) for shape, dtype in inferred]
 
-    def _constant_arguments(self) -> Sequence[str]:
-        return self.names.arguments
+    def start(self, values: dict[str, Any] | None) -> None:
+        return None
 
-    def forward(self, *call: Any, **options: Any) -> tuple[list[NDArray], Any]:
-        return [abstract_array(spec.shape, spec.dtype) for spec in self.out_specs], None
+    def forward(self, *call: Any, **options: Any) -> list[NDArray]:
+        return [abstract_array(spec.shape, spec.dtype) for spec in self.out_specs]

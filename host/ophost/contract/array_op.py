@@ -14,6 +14,7 @@ from ophost.contract.custom_op import CustomOp, missing_backward
 from ophost.contract.params import REQUIRED, Field, as_text, fields_of, parse_fields, type_text
 from ophost.contract.plan import Plan
 from ophost.contract.prop import CustomOpProp
+from ophost.contract.saving import SavedCall
 from ophost.errors import ContractError, DTypeError, ReadOnlyError
 from ophost.runtime.context import Context
 from ophost.runtime.dtypes import DType, Shape, as_dtype
@@ -48,6 +49,9 @@ class ArrayOp(CustomOpProp):
     inplace: ClassVar[tuple[tuple[str, str], ...]] = ()
     #: A contiguous view of the first input is returned to the caller as a view, not copied.
     returns_view: ClassVar[bool] = False
+
+    #: The field that is the output's shape, if its zeros are extents for a graph to infer.
+    shape_parameter: ClassVar[str | None] = None
 
     _fields: ClassVar[dict[str, Field]]
     _count: int = 0
@@ -122,13 +126,20 @@ class ArrayOp(CustomOpProp):
         names = self.list_arguments()
         if not names:
             return super().infer_type(in_type)
-        leader = self.dtype_like or names[0]
-        dtype = np.dtype(in_type[names.index(leader)])
-        if self.dtypes is not None and dtype not in map(as_dtype, self.dtypes):
+        free = self._members(self.non_differentiable)
+        given = dict(zip(names, in_type, strict=True))
+        # In a graph the leading input's dtype may be unknown yet, and follow from another's.
+        leaders = [self.dtype_like or names[0], *(name for name in names if name not in free)]
+        leader = next((name for name in leaders if given[name] is not None), None)
+        dtype = None if leader is None else np.dtype(given[leader])
+        if (
+            dtype is not None
+            and self.dtypes is not None
+            and dtype not in map(as_dtype, self.dtypes)
+        ):
             allowed = " or ".join(sorted(as_dtype(each).name for each in self.dtypes))
             raise DTypeError(f"{leader} should be {allowed}, but is {dtype}. Use astype().")
-        free = self._members(self.non_differentiable)
-        inputs = [own if name in free else dtype for name, own in zip(names, in_type, strict=True)]
+        inputs = [own if name in free else dtype for name, own in given.items()]
         return inputs, [dtype] * len(self.list_outputs()), [dtype] * len(self.auxiliary_states)
 
     def declare_backward_dependency(
@@ -158,6 +169,16 @@ class ArrayOp(CustomOpProp):
         if self.arguments and self.arguments[-1] in (f"*{name}" for name in names):
             members |= set(self.list_arguments()) - set(self.arguments)
         return members
+
+    def _constant_arguments(self) -> set[str]:
+        self._check_constants([name.lstrip("*") for name in self.arguments])
+        return self._members(self.non_differentiable)
+
+    def _visible_outputs(self) -> int:
+        return len(self.outputs)
+
+    def _shape_argument(self, shape: Shape | None) -> Any:
+        return shape
 
     def _plan(self, name: str, specs: Sequence[Spec], ctx: Context) -> Plan:
         return ArrayPlan(name, self, specs, ctx)
@@ -215,7 +236,8 @@ class _AsCustomOp(CustomOp):
         op = self._op._build(vars(self._op)["_given"], len(inputs), self._op._absent)
         specs = [array._spec for array in inputs]
         self._plan = op._plan(type(op).__name__, specs, out_data[0].context)
-        outputs, self._kept = self._plan.forward(inputs, is_train, keep=True)
+        outputs = self._plan.forward(op, inputs, is_train, keep=True)
+        self._saved = SavedCall(self._plan, op, inputs, outputs, is_train)
         for destination, request, output in zip(out_data, req, outputs, strict=False):
             self.assign(destination, request, output)
 
@@ -225,6 +247,6 @@ class _AsCustomOp(CustomOp):
         plan = self._plan
         wanted = [r != "null" and d for r, d in zip(req, plan.differentiable, strict=True)]
         incoming = [grad._read_only() for grad in out_grad[: self._op._incoming()]]
-        grads = plan.backward(self._kept, incoming, wanted) if any(wanted) else [None] * len(req)
+        grads = self._saved(incoming, wanted) if any(wanted) else [None] * len(req)
         for destination, request, grad in zip(in_grad, req, grads, strict=True):
             self.assign(destination, request, 0 if grad is None else grad)

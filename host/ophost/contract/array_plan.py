@@ -13,7 +13,6 @@ from ophost.array.storage import Storage
 from ophost.contract.call import Call
 from ophost.contract.inference import PartialShape, fits
 from ophost.contract.plan import Gradients, Plan
-from ophost.contract.saving import Guard, check_intact, save
 from ophost.errors import ContractError
 from ophost.runtime.context import Allocator, Context
 from ophost.runtime.dtypes import FLOAT16, FLOAT32, Array, DType
@@ -24,11 +23,11 @@ if TYPE_CHECKING:
 
 class ArrayPlan(Plan):
     prop: "ArrayOp"
+    is_stateless = True
 
     def __init__(self, name: str, op: "ArrayOp", specs: Sequence[Spec], ctx: Context) -> None:
         super().__init__(name, op, specs, ctx)
-        self._infer(as_given=tuple)
-        self.visible = len(op.outputs)
+        self._infer()
         self.in_shapes = [spec.shape for spec in specs]
         self._widens = op.widens_float16 and any(spec.dtype == FLOAT16 for spec in specs)
         self.in_dtypes = [self._wide(spec.dtype) for spec in specs]
@@ -42,15 +41,12 @@ class ArrayPlan(Plan):
         self._gaps = [i for i, n in enumerate(op.arguments) if n not in present and n[0] != "*"]
         self._incoming = op._incoming()
         self._needs = [self._locate(need) for need in op._needs()]
+        needed = op._members(op._needs())
+        self.kept_arguments = [p for p in enumerate(self.names.arguments) if p[1] in needed]
+        self.kept_outputs = [p for p in enumerate(self.names.outputs) if p[1] in needed]
         forward, backward = type(op).forward, type(op).backward
         self._forward_takes_call = _takes_call(forward, len(specs) + len(self._gaps))
         self._backward_takes_call = _takes_call(backward, self._incoming + len(self._needs))
-
-    def _constant_arguments(self) -> set[str]:
-        op = self.prop
-        if unknown := set(op.non_differentiable) - {name.lstrip("*") for name in op.arguments}:
-            raise ContractError(f"non_differentiable names {sorted(unknown)}, which are no inputs")
-        return op._members(op.non_differentiable)
 
     def _wide(self, dtype: DType) -> DType:
         return FLOAT32 if self._widens and dtype == FLOAT16 else dtype
@@ -59,24 +55,37 @@ class ArrayPlan(Plan):
         spec = spec_of(spec.shape, self._wide(spec.dtype), spec.ctx)
         return spec.empty if self.prop.writes_everything else spec.zeros
 
-    def _locate(self, need: str) -> tuple[str, int | range | None]:
-        """Where a needed array is among the inputs and outputs: a range for a variadic input."""
+    def _locate(self, need: str) -> int | slice | None:
+        """Where a needed array is among the inputs and outputs: a slice for a variadic input."""
         known, arguments = self.names.inputs + self.names.outputs, self.prop.arguments
         if f"*{need}" in arguments:
-            return need, range(len(arguments) - 1 - len(self._gaps), self.arguments)
+            return slice(len(arguments) - 1 - len(self._gaps), self.arguments)
         if need not in known and need not in arguments:
             raise ContractError(f"backward needs {need!r}, which is none of {', '.join(known)}")
-        return need, known.index(need) if need in known else None
+        return known.index(need) if need in known else None
+
+    def start(self, values: dict[str, Any] | None) -> "ArrayOp":
+        return self.prop._with_values(values) if values else self.prop
+
+    def overwritable_input(self, keep: bool) -> int | None:
+        kept = [name for _, name in self.kept_arguments] if keep else []
+        if self.visible != 1 or self._widens or not self._forward_takes_call:
+            return None
+        for index, name in enumerate(self.names.arguments):
+            is_declared = (name, self.names.outputs[0]) in self.prop.inplace
+            if is_declared and name not in kept and self.in_specs[index] is self.out_specs[0]:
+                return index
+        return None
 
     def forward(
         self,
+        op: "ArrayOp",
         inputs: Sequence[NDArray],
         is_train: bool,
         keep: bool,
         out: Sequence[NDArray] | None = None,
-        values: dict[str, Any] | None = None,
-    ) -> tuple[list[NDArray], Any]:
-        op = self.prop._with_values(values) if values else self.prop
+        is_lent: bool = False,
+    ) -> list[NDArray]:
         arrays: list[Any] = []
         for array in inputs:
             arrays.append(read_only_view(array._data))
@@ -98,15 +107,8 @@ class ArrayPlan(Plan):
             for state, wide in zip(inputs[-count:], arrays[-count:], strict=True):
                 state._assign(wide)
         if len(self.out_specs) == 1 and type(results) is np.ndarray:
-            outputs = [self._accept(0, results, inputs, out)]
-        else:
-            outputs = self._accept_all(results, inputs, out, keep)
-        if not keep:
-            return outputs[: self.visible], None
-        guards: list[Guard] = []
-        every = [*inputs, *outputs]
-        needs = [self._save(every, name, where, guards) for name, where in self._needs]
-        return outputs[: self.visible], (op, needs, guards, is_train)
+            return [self._accept(0, results, inputs, out)]
+        return self._accept_all(results, inputs, out, keep)
 
     def _widen(self, data: Array) -> Array:
         if data.dtype != FLOAT16:
@@ -179,19 +181,24 @@ class ArrayPlan(Plan):
                 return source._view(view)
         return copy_of(result, self.ctx)
 
-    def _save(self, every: list[NDArray], name: str, where: Any, guards: list[Guard]) -> Any:
-        if where is None:
-            return None
-        if type(where) is range:
-            return [self._save(every, f"{name}[{i}]", i, guards) for i in where]
-        if self.arguments <= where < len(self.in_specs):
-            return every[where]._data  # a state is meant to change, so it is not guarded
-        return save(every[where]._read_only(), name, guards)._data
-
-    def backward(self, kept: Any, out_grads: list[NDArray], wanted: Sequence[Any]) -> Gradients:
-        op, needs, guards, is_train = kept
-        check_intact(guards)
-        arrays = [grad._data for grad in out_grads[: self._incoming]] + needs
+    def backward(
+        self,
+        op: "ArrayOp",
+        out_grads: list[NDArray],
+        inputs: list[Any],
+        outputs: list[Any],
+        wanted: Sequence[Any],
+        is_train: bool,
+    ) -> Gradients:
+        arrays: list[Any] = []
+        for grad in out_grads[: self._incoming]:
+            arrays.append(grad._data)
+        every = inputs + outputs
+        for where in self._needs:
+            if type(where) is slice:
+                arrays.append([member._data for member in every[where]])
+            else:
+                arrays.append(None if where is None else every[where]._data)
         if self._widens:
             arrays = [self._widen_need(need) for need in arrays]
         if self._backward_takes_call:

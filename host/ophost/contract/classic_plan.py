@@ -14,7 +14,6 @@ from ophost.array.spec import Spec, spec_of
 from ophost.array.storage import Storage
 from ophost.contract.classic_arrays import Destinations, Undeclared, Unsized
 from ophost.contract.plan import Gradients, Plan
-from ophost.contract.saving import Guard, check_intact, save
 from ophost.errors import ContractError
 from ophost.runtime.context import Context
 from ophost.runtime.dtypes import TYPE_CODES
@@ -63,7 +62,7 @@ def _by_position(op: Any, method: str) -> Callable[..., Any]:
 class ClassicPlan(Plan):
     def __init__(self, name: str, prop: "CustomOpProp", specs: Sequence[Spec], ctx: Context):
         super().__init__(name, prop, specs, ctx)
-        self._infer(as_given=list)
+        self._infer()
         self._is_dynamic = None in self.out_specs
         self._requests = ["write"] * self.visible
         self._create = prop.create_operator
@@ -76,11 +75,13 @@ class ClassicPlan(Plan):
         results = zip(self.out_specs, self.out_dtypes, strict=True)
         stand_ins = [spec or spec_of((0,), dtype, ctx) for spec, dtype in results]
         self._hidden_grads = _hide("out_grad", grads, names.outputs, stand_ins, top_grad)
-        self._hidden_inputs = _hide("in_data", inputs, names.arguments, specs, declaration)
-        self._hidden_outputs = _hide("out_data", outputs, names.outputs, stand_ins, declaration)
-        self._kept_inputs = list(compress(enumerate(names.arguments), inputs))
-        self._kept_outputs = list(compress(enumerate(names.outputs), outputs))
         self._hides_grads = not all(grads)
+        self.input_stand_ins[: self.arguments] = _hide(
+            "in_data", inputs, names.arguments, specs, declaration
+        )
+        self.output_stand_ins = _hide("out_data", outputs, names.outputs, stand_ins, declaration)
+        self.kept_arguments = list(compress(enumerate(names.arguments), inputs))
+        self.kept_outputs = list(compress(enumerate(names.outputs), outputs))
 
     def _describe_inputs(self) -> tuple[Context, list[list[int]], list[int]]:
         specs = self.arg_specs
@@ -108,69 +109,61 @@ class ClassicPlan(Plan):
         name, pattern = self.names.outputs[index], self.out_shapes[index]
         return Unsized(name, pattern, self.out_dtypes[index], self.ctx)
 
-    def forward(
-        self,
-        inputs: Sequence[NDArray],
-        is_train: bool,
-        keep: bool,
-        out: Sequence[NDArray] | None = None,
-        values: dict[str, Any] | None = None,
-    ) -> tuple[list[NDArray], Any]:
+    def start(self, values: dict[str, Any] | None) -> Any:
         if self._given != self._given_intact:  # comparing is cheaper than copying for each call
             self._given = self._describe_inputs()
         ctx, shapes, dtypes = self._given
         op = self._create(ctx, shapes, dtypes)
-        if type(op) is not self._fitting_type:
-            op = self._fit(op)
+        return op if type(op) is self._fitting_type else self._fit(op)
 
-        in_data, aux = [], []
-        for array in inputs:
-            in_data.append(array._read_only())
-        if len(inputs) > self.arguments:
-            del in_data[self.arguments :]
-            aux = [state.detach() for state in inputs[self.arguments :]]
-        if keep:
-            guards: list[Guard] = []
-            kept_inputs = self._hidden_inputs.copy()
-            for index, name in self._kept_inputs:
-                kept_inputs[index] = save(in_data[index], name, guards)
-
+    def forward(
+        self,
+        op: Any,
+        inputs: Any,
+        is_train: bool,
+        keep: bool,
+        out: Sequence[NDArray] | None = None,
+        is_lent: bool = False,
+    ) -> list[NDArray]:
+        in_data, aux = inputs, []
+        if not is_lent:
+            in_data = []
+            for array in inputs:
+                in_data.append(array._read_only())
+            if len(inputs) > self.arguments:
+                del in_data[self.arguments :]
+                aux = [state.detach() for state in inputs[self.arguments :]]
         outputs = self.new_outputs()
         op.forward(is_train, self._requests.copy(), in_data, Destinations(outputs), aux)
-        if not keep and not self._is_dynamic:
-            for array in outputs:
-                array._entry = None  # in case the operator recorded it on a tape of its own
-            return outputs, None
+        for array in outputs:
+            # An output that the operator has recorded stays on that tape, under its own wrapper.
+            if array._entry is not None or self._is_dynamic:
+                return [array._rewrapped() for array in outputs]
+        return outputs
 
-        # The caller gets wrappers of its own, as the operator lives on and may hold these.
-        written, outputs = outputs, []
-        for array in written:
-            outputs.append(NDArray(array._data, array._spec, array._storage))
-        if not keep:
-            return outputs, None
-        kept_outputs = self._hidden_outputs.copy()
-        for index, name in self._kept_outputs:
-            kept_outputs[index] = save(outputs[index]._read_only(), name, guards)
-        return outputs, (op, kept_inputs, kept_outputs, aux, guards)
-
-    def backward(self, kept: Any, out_grads: list[NDArray], wanted: Sequence[Any]) -> Gradients:
-        op, in_data, out_data, aux, guards = kept
-        check_intact(guards)
+    def backward(
+        self,
+        op: Any,
+        out_grads: list[NDArray],
+        inputs: list[Any],
+        outputs: list[Any],
+        wanted: Sequence[Any],
+        is_train: bool,
+    ) -> Gradients:
         if self._hides_grads:
             pairs = zip(self._hidden_grads, out_grads, strict=True)
             out_grads = [grad if hidden is None else hidden for hidden, grad in pairs]
-        requests, in_grad = [], []
-        for is_wanted in wanted:
-            requests.append("write" if is_wanted else "null")
+        aux = []
+        if len(inputs) > self.arguments:
+            inputs, aux = inputs[: self.arguments], [x.detach() for x in inputs[self.arguments :]]
+        requests: list[str] = []
+        grads: list[Any] = []
         for spec in self.arg_specs:
-            in_grad.append(NDArray(spec.zeros(), spec, Storage()))
-        op.backward(
-            requests, out_grads, in_data.copy(), out_data.copy(), Destinations(in_grad), aux
-        )
-
-        grads: Gradients = []
-        for index, grad in enumerate(in_grad):
-            grads.append(grad._read_only() if wanted[index] else None)
+            requests.append("write" if wanted[len(grads)] else "null")
+            grads.append(NDArray(spec.zeros(), spec, Storage()))
+        op.backward(requests, out_grads, inputs, outputs, Destinations(grads), aux)
+        for grad in grads:
+            grad._data.setflags(False)
         return grads
 
 

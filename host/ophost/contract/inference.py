@@ -97,30 +97,47 @@ def _split(
     return groups[0] + groups[2], groups[1]
 
 
-def infer_shapes(
-    prop: "CustomOpProp", names: Names, specs: Sequence[Spec], as_given: Callable[[Shape], Any]
-) -> list[PartialShape]:
-    """The shapes of the outputs. `as_given` turns a shape into what `infer_shape` expects."""
-    given = [as_given(spec.shape) for spec in specs[: len(names.arguments)]]
+def ask_shapes(
+    prop: "CustomOpProp", names: Names, shapes: Sequence[Shape | None]
+) -> tuple[list[PartialShape], list[PartialShape]]:
+    """What `infer_shape` makes of these inputs' shapes: theirs again, and the outputs'."""
+    given = [prop._shape_argument(shape) for shape in shapes[: len(names.arguments)]]
     inputs, outputs = _split(prop.infer_shape(given), "infer_shape", names, _as_shape)
+    return [shape or None for shape in inputs], [(1,) if s == () else s for s in outputs]
+
+
+def ask_dtypes(
+    prop: "CustomOpProp", names: Names, dtypes: Sequence[DType | None]
+) -> tuple[list[DType | None], list[DType | None]]:
+    """The same for `infer_type`."""
+    given = [None if dtype is None else dtype.type for dtype in dtypes[: len(names.arguments)]]
+    return _split(prop.infer_type(given), "infer_type", names, _as_dtype)
+
+
+def infer_shapes(prop: "CustomOpProp", names: Names, specs: Sequence[Spec]) -> list[PartialShape]:
+    """The shapes of the outputs."""
+    inputs, outputs = ask_shapes(prop, names, [spec.shape for spec in specs])
     for name, spec, wanted in zip(names.inputs, specs, inputs, strict=True):
-        if wanted and not fits(spec.shape, wanted):
-            raise ShapeError(f"{name} should be {wanted}, but is {spec.shape}{_from(prop)}")
-    return [(1,) if shape == () else shape for shape in outputs]
+        if not fits(spec.shape, wanted):
+            raise wrong_shape(prop, name, wanted, spec.shape)
+    return outputs
 
 
-def _from(prop: "CustomOpProp") -> str:
+def wrong_shape(
+    prop: "CustomOpProp", name: str, wanted: PartialShape, found: PartialShape
+) -> ShapeError:
     listed = ", ".join(f"{name}={text:.40}" for name, text in prop.kwargs.items())
-    return f" (with {listed})" if listed else ""
+    source = f" (with {listed})" if listed else ""
+    return ShapeError(f"{name} should be {wanted}, but is {found}{source}")
 
 
 def infer_dtypes(prop: "CustomOpProp", names: Names, specs: Sequence[Spec]) -> list[DType]:
     """The dtypes of the outputs."""
-    given = [spec.dtype.type for spec in specs[: len(names.arguments)]]
-    inputs, outputs = _split(prop.infer_type(given), "infer_type", names, _as_dtype)
+    inputs, outputs = ask_dtypes(prop, names, [spec.dtype for spec in specs])
     for name, spec, wanted in zip(names.inputs, specs, inputs, strict=True):
         if wanted is not None and spec.dtype != wanted:
             raise DTypeError(f"{name} should be {wanted}, but is {spec.dtype}. Use astype().")
-    if any(dtype is None for dtype in outputs):
+    known = [dtype for dtype in outputs if dtype is not None]
+    if len(known) < len(outputs):
         raise ContractError("infer_type should give a dtype for every output")
-    return outputs
+    return known

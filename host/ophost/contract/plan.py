@@ -2,10 +2,10 @@
 
 All that can be worked out once is, so that running a plan costs little more than the operator's
 own code. Plans are shared between calls and threads: what one call leaves for its backward pass
-is returned, never kept on the plan.
+is in its own state and outputs. The eager call and the executor both run operators through plans.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ophost.array.ndarray import NDArray
@@ -30,6 +30,8 @@ Gradients = list[NDArray | None]
 class Plan:
     #: Must be told of a recording even if no input is on the tape.
     always_keeps = False
+    #: Backward reads only what is declared, so any other input or output may be overwritten.
+    is_stateless = False
     out_shapes: list[PartialShape]
     out_dtypes: list[DType]
     out_specs: list[Any]  # a Spec, or None where the shape depends on the values
@@ -39,20 +41,20 @@ class Plan:
         self.names = names_of(prop)
         check_input_count(self.names, len(specs))
         self.arguments = len(self.names.arguments)
-        self.visible = len(self.names.outputs)
+        self.visible = prop._visible_outputs()
         self.arg_specs = self.in_specs[: self.arguments]
-        constant = self._constant_arguments()
+        constant = prop._constant_arguments()
         self.differentiable = [name not in constant for name in self.names.arguments]
         self.all_differentiable = all(self.differentiable)
         self.is_loss = not prop._needs_top_grad()
+        # What backward reads: the index and name of each, and what stands in for the others.
+        self.kept_arguments: list[tuple[int, str]] = []
+        self.kept_outputs: list[tuple[int, str]] = []
+        self.input_stand_ins: list[Any] = [None] * len(specs)
+        self.output_stand_ins: list[Any] = [None] * len(self.names.outputs)
 
-    def _constant_arguments(self) -> Collection[str]:
-        if unknown := set(self.prop.non_differentiable) - set(self.names.arguments):
-            raise ContractError(f"non_differentiable names {sorted(unknown)}, which are no inputs")
-        return self.prop.non_differentiable
-
-    def _infer(self, as_given: Any) -> None:
-        self.out_shapes = infer_shapes(self.prop, self.names, self.in_specs, as_given)
+    def _infer(self) -> None:
+        self.out_shapes = infer_shapes(self.prop, self.names, self.in_specs)
         self.out_dtypes = infer_dtypes(self.prop, self.names, self.in_specs)
         self.out_specs = [
             None if shape is None or None in shape else spec_of(shape, dtype, self.ctx)
@@ -62,6 +64,10 @@ class Plan:
     def inferred_outputs(self) -> list[tuple[PartialShape, DType]]:
         """The shape and dtype of each visible output."""
         return list(zip(self.out_shapes, self.out_dtypes, strict=True))[: self.visible]
+
+    def static_specs(self) -> list[Spec | None]:
+        """The spec that every output is sure to have, or None if it depends on the values."""
+        return self.out_specs
 
     def _backward_dependencies(self) -> tuple[list[bool], list[bool], list[bool]]:
         """Whether backward reads each incoming gradient, each argument and each output."""
@@ -77,24 +83,43 @@ class Plan:
         grads, inputs, results = ([item in declared for item in group] for group in groups)
         return grads, inputs, results
 
+    def start(self, values: dict[str, Any] | None) -> Any:
+        """The state for one call, or for one node of a graph. `values` are run-time parameters."""
+        raise NotImplementedError
+
     def forward(
         self,
+        state: Any,
         inputs: Sequence[NDArray],
         is_train: bool,
         keep: bool,
         out: Sequence[NDArray] | None = None,
-        values: dict[str, Any] | None = None,
-    ) -> tuple[list[NDArray], Any]:
-        """The visible outputs and, if `keep`, what `backward` will need.
+        is_lent: bool = False,
+    ) -> list[NDArray]:
+        """The outputs, with the hidden ones only if `keep`, which says that backward may follow.
 
         An array of `out` may be written directly, and is then returned; the caller copies the
-        others. `values` are this call's run-time parameters.
+        others. `is_lent` says that the inputs are read-only already, and nobody else's wrappers.
         """
         raise NotImplementedError
 
-    def backward(self, kept: Any, out_grads: list[NDArray], wanted: Sequence[Any]) -> Gradients:
-        """The gradient of each argument for which `wanted` is true. None stands for zeros.
+    def backward(
+        self,
+        state: Any,
+        out_grads: list[NDArray],
+        inputs: list[Any],
+        outputs: list[Any],
+        wanted: Sequence[Any],
+        is_train: bool,
+    ) -> Gradients:
+        """The gradient of each argument for which `wanted` is true; None stands for zeros.
 
-        The gradients that come in and go out are read-only, and may share memory.
+        `inputs` and `outputs` are the stand-ins, with the kept arrays in their places. Those
+        arrays, but for the auxiliary states, and all gradients are read-only. Gradients may share
+        memory.
         """
         raise NotImplementedError
+
+    def overwritable_input(self, keep: bool) -> int | None:
+        """An input whose memory could take the only output, if nobody needs it afterwards."""
+        return None

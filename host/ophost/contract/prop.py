@@ -12,6 +12,7 @@ from ophost.contract.plan import Plan
 from ophost.contract.sample import Sample
 from ophost.errors import ContractError, ParameterError
 from ophost.runtime.context import Context
+from ophost.runtime.dtypes import Shape
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -57,6 +58,8 @@ class CustomOpProp:
     need_top_grad_: bool = True
     #: The inputs whose gradient is zero by definition.
     non_differentiable: ClassVar[tuple[str, ...]] = ()
+    #: All inputs and outputs have one shape, so that in a graph any of them tells the others'.
+    same_shape: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -95,6 +98,19 @@ class CustomOpProp:
         An extent of an output that depends on the values is `None` or -1.
         """
         return in_shape, [in_shape[0]] * len(self.list_outputs()), []
+
+    def refine_shapes(self, in_shape: list[Any], out_shape: list[Any]) -> Any:
+        """Optionally, for graphs: what else follows from partly known shapes, either way.
+
+        An unknown extent or shape is `None`. Returns a shape or `None` for each input and for each
+        output, in two lists, which the host merges with what it knows; or just `None`.
+        """
+        known = [shape for shape in (*in_shape, *out_shape) if shape is not None]
+        if not self.same_shape or len({len(shape) for shape in known}) != 1:
+            return None
+        axes = zip(*known, strict=True)
+        shape = tuple(next((n for n in extents if n is not None), None) for extents in axes)
+        return [shape] * len(in_shape), [shape] * len(out_shape)
 
     def infer_type(self, in_type: Any) -> Any:
         """The dtypes, in the same three groups. By default results follow the first input."""
@@ -136,6 +152,21 @@ class CustomOpProp:
     def _needs_top_grad(self) -> bool:
         flag: Any = self.need_top_grad
         return bool(flag() if callable(flag) else flag)
+
+    def _check_constants(self, inputs: Sequence[str]) -> None:
+        if unknown := set(self.non_differentiable) - set(inputs):
+            raise ContractError(f"non_differentiable names {sorted(unknown)}, which are no inputs")
+
+    def _constant_arguments(self) -> set[str]:
+        self._check_constants(self.list_arguments())
+        return set(self.non_differentiable)
+
+    def _visible_outputs(self) -> int:
+        return len(self.list_outputs())
+
+    def _shape_argument(self, shape: Shape | None) -> Any:
+        """A shape, or the lack of one, as `infer_shape` expects it."""
+        return list(shape or ())
 
     def _plan(self, name: str, specs: Sequence[Spec], ctx: Context) -> Plan:
         return ClassicPlan(name, self, specs, ctx)

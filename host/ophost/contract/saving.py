@@ -1,7 +1,11 @@
 """Keep an array for a backward pass, and find out then if it has been overwritten."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from ophost.array.ndarray import NDArray
 from ophost.array.storage import Storage
+from ophost.contract.plan import Gradients, Plan
 from ophost.errors import GradientError
 
 Guard = tuple[Storage, int, str]
@@ -24,3 +28,32 @@ def check_intact(guards: list[Guard]) -> None:
                 f"backward needs {name}, which was overwritten after forward. "
                 "Change a copy() of it, or change it after backward."
             )
+
+
+class SavedCall:
+    """One call of a plan that has run forward, holding just what its backward pass declared."""
+
+    __slots__ = ("_guards", "_inputs", "_is_train", "_outputs", "_plan", "_state")
+
+    def __init__(
+        self,
+        plan: Plan,
+        state: Any,
+        inputs: Sequence[NDArray],
+        outputs: Sequence[NDArray],
+        is_train: bool,
+    ) -> None:
+        self._plan, self._state, self._is_train = plan, state, is_train
+        self._guards: list[Guard] = []
+        self._inputs, self._outputs = plan.input_stand_ins.copy(), plan.output_stand_ins.copy()
+        for index, name in plan.kept_arguments:
+            self._inputs[index] = save(inputs[index]._read_only(), name, self._guards)
+        for index, name in plan.kept_outputs:
+            self._outputs[index] = save(outputs[index]._read_only(), name, self._guards)
+        if plan.names.states:  # which are meant to change, so are not guarded
+            self._inputs[plan.arguments :] = [x._rewrapped() for x in inputs[plan.arguments :]]
+
+    def __call__(self, out_grads: list[NDArray], wanted: Sequence[Any]) -> Gradients:
+        check_intact(self._guards)
+        inputs, outputs = self._inputs.copy(), self._outputs.copy()
+        return self._plan.backward(self._state, out_grads, inputs, outputs, wanted, self._is_train)

@@ -7,7 +7,9 @@ import numpy as np
 
 from ophost.array.ndarray import NDArray, borrow
 from ophost.contract.array_op import ArrayOp
+from ophost.contract.inference import Names, names_of
 from ophost.contract.params import as_text
+from ophost.contract.prop import CustomOpProp
 from ophost.errors import InputError, ParameterError, suggest
 from ophost.registry.resolved import ResolvedOperator
 
@@ -57,7 +59,7 @@ class Arranged(NamedTuple):
 
 def arrange(operator: ResolvedOperator, args: Sequence[Any], keywords: dict[str, Any]) -> Arranged:
     """Inputs come first or by name; parameters follow them in order, or come by name."""
-    positional, params = _split_positional(operator, args)
+    positional, params = split_positional(operator, args, _ARRAYS)
     named = {}
     for name, value in keywords.items():
         if name in params:
@@ -67,14 +69,17 @@ def arrange(operator: ResolvedOperator, args: Sequence[Any], keywords: dict[str,
         elif name not in operator.parameters:
             named[name] = value
         else:
-            params[name] = _array_as_parameter(value, issubclass(operator.cls, ArrayOp))
+            params[name] = array_as_parameter(value, issubclass(operator.cls, ArrayOp))
 
     absent: tuple[str, ...] = ()
     has_gaps = operator.optional_inputs and any(x is None for x in positional)
     if named or has_gaps:
-        given, absent = _match_names(operator, positional, named, params)
-    else:
-        given = [array for array in positional if array is not None]
+        by_name = match_names(operator, positional, named, params)
+        absent = tuple(name for name, array in by_name.items() if array is None)
+        if missing := [name for name in absent if name not in operator.optional_inputs]:
+            raise InputError(f"expected {', '.join(by_name)}; missing {', '.join(missing)}")
+        positional = list(by_name.values())
+    given = [array for array in positional if array is not None]
     inputs, is_plain = [], bool(given)
     for array in given:
         if isinstance(array, np.ndarray):
@@ -86,12 +91,12 @@ def arrange(operator: ResolvedOperator, args: Sequence[Any], keywords: dict[str,
 
 
 def _as_base_class(array: NDArray) -> NDArray:
-    plain = NDArray(array._data, array._spec, array._storage)
+    plain = array._rewrapped()
     plain._entry = array._entry
     return plain
 
 
-def _array_as_parameter(value: Any, is_typed: bool) -> Any:
+def array_as_parameter(value: Any, is_typed: bool) -> Any:
     if isinstance(value, NDArray):
         value._refuse_to_leave_tape("making a parameter of")
         value = value.asnumpy()
@@ -100,13 +105,14 @@ def _array_as_parameter(value: Any, is_typed: bool) -> Any:
     return value.item() if value.size == 1 else value.tolist()
 
 
-def _split_positional(
-    operator: ResolvedOperator, args: Sequence[Any]
+def split_positional(
+    operator: ResolvedOperator, args: Sequence[Any], kinds: tuple[type, ...]
 ) -> tuple[list[Any], dict[str, Any]]:
+    """The leading arguments that are inputs, of one of `kinds` or None, and the rest by name."""
     declared = operator.declared_inputs
     count = 0
     for value in args:
-        if not isinstance(value, _ARRAYS) and (value is not None or count >= len(declared)):
+        if not isinstance(value, kinds) and (value is not None or count >= len(declared)):
             break
         count += 1
     if count == len(args):
@@ -116,23 +122,26 @@ def _split_positional(
         count == 0 and (declared or not issubclass(operator.cls, ArrayOp))
     ):
         raise InputError(
-            f"argument {count + 1} should be an NDArray or a NumPy array, but is a "
-            f"{type(rest[0]).__name__}. Make an array with nd.array(), and name any parameter."
+            f"argument {count + 1} should be an input ({kinds[0].__name__}), but is a "
+            f"{type(rest[0]).__name__}. Convert it, or give a parameter by its name."
         )
-    if any(isinstance(value, _ARRAYS) for value in rest):
+    if any(isinstance(value, kinds) for value in rest):
         raise InputError(
-            f"argument {count + 1} is a {type(rest[0]).__name__}, but arrays follow it"
+            f"argument {count + 1} is a {type(rest[0]).__name__}, but inputs follow it"
         )
     return list(args[:count]), dict(zip(names, rest, strict=False))
 
 
-def _match_names(
+def match_names(
     operator: ResolvedOperator,
     positional: list[Any],
     named: dict[str, Any],
     params: dict[str, Any],
-) -> tuple[list[Any], tuple[str, ...]]:
-    names = _input_names(operator, params, len(positional) + len(named))
+) -> dict[str, Any]:
+    """Each input that the operator takes with these parameters, in order; None if not given."""
+    # Room for every optional input, so that none is taken to be left out.
+    count = len(positional) + len(named) + len(operator.optional_inputs)
+    names = prop_for(operator, params, count)[1].inputs
     if any(array is not None for array in positional[len(names) :]):
         raise InputError(f"expected {len(names)} inputs ({', '.join(names)}), but got more")
     given = {name: x for name, x in zip(names, positional, strict=False) if x is not None}
@@ -143,20 +152,18 @@ def _match_names(
         if name in given:
             raise InputError(f"the input {name} is given twice")
         given[name] = array
-    absent = tuple(name for name in names if name not in given)
-    optional = operator.optional_inputs
-    if missing := [name for name in absent if name not in optional]:
-        raise InputError(f"expected the inputs {', '.join(names)}; missing {', '.join(missing)}")
-    return [given[name] for name in names if name in given], absent
+    return {name: given.get(name) for name in names}
 
 
-def _input_names(operator: ResolvedOperator, params: dict[str, Any], count: int) -> list[str]:
-    key: list[Any] = ["inputs", operator, count]
-    extend_key(key, params, operator.runtime_fields)
-    names: list[str] | None = operator.host._plans.get(tuple(key))
-    if names is None:
-        # Room for every optional input, so that none is taken to be left out.
-        prop = operator.build_prop(params, count + len(operator.optional_inputs))
-        names = [*prop.list_arguments(), *prop.list_auxiliary_states()]
-        remember(operator.host._plans, tuple(key), names)
-    return names
+def prop_for(
+    operator: ResolvedOperator, params: dict[str, Any], count: int, absent: tuple[str, ...] = ()
+) -> tuple[CustomOpProp, Names]:
+    """A shared prop, for what can be asked before shapes are known."""
+    key: list[Any] = ["prop", operator, count, absent]
+    extend_key(key, params, frozenset())
+    found: tuple[CustomOpProp, Names] | None = operator.host._plans.get(tuple(key))
+    if found is None:
+        prop = operator.build_prop(params, count, absent)
+        found = prop, names_of(prop)
+        remember(operator.host._plans, tuple(key), found)
+    return found

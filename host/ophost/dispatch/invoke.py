@@ -4,15 +4,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from ophost.array.ndarray import NDArray
+from ophost.array.spec import Spec
 from ophost.contract.abstract_plan import AbstractPlan
 from ophost.contract.plan import Plan
+from ophost.contract.saving import SavedCall
 from ophost.dispatch.arguments import arrange, extend_key, remember
 from ophost.dispatch.destinations import check_destinations, check_overwritable, deliver
 from ophost.dispatch.tape import Node
 from ophost.errors import DeviceError, blame
 from ophost.registry.host import Host
 from ophost.registry.resolved import ResolvedOperator
-from ophost.runtime.context import ABSTRACT, current_context
+from ophost.runtime.context import ABSTRACT, Context, current_context
 from ophost.runtime.modes import Modes, this_thread
 
 
@@ -38,21 +40,20 @@ def invoke(
             values = {name: params[name] for name in runtime if name in params}
     if not inputs:
         key.append(current_context())
-    plan = operator.host._plans.get(tuple(key)) or _make_plan(operator, inputs, params, absent, key)
-
+    plan = operator.host._plans.get(tuple(key))
     modes = this_thread.modes
     try:
+        plan = plan or _new_plan(operator, [array._spec for array in inputs], params, absent, key)
+        state = plan.start(values)
         if modes.recording:
-            outputs = _run_recording(operator.host, plan, inputs, out, values, modes)
+            outputs = _run_recording(operator.host, plan, state, inputs, out, modes)
         elif out is None:
-            outputs = plan.forward(inputs, modes.training, False, None, values)[0]
+            outputs = plan.forward(state, inputs, modes.training, False)
         else:
             destinations = check_destinations(plan, out)
-            deliver(
-                plan.forward(inputs, modes.training, False, destinations, values)[0], destinations
-            )
+            deliver(plan.forward(state, inputs, modes.training, False, destinations), destinations)
     except Exception as error:
-        blame(error, operator.name, "forward")
+        blame(error, operator.name, "forward" if plan else "the constructor or the inference")
         raise
     if out is not None:
         return out
@@ -60,7 +61,7 @@ def invoke(
 
 
 def _run_recording(
-    host: Host, plan: Plan, inputs: Sequence[NDArray], out: Any, values: Any, modes: Modes
+    host: Host, plan: Plan, state: Any, inputs: Sequence[NDArray], out: Any, modes: Modes
 ) -> list[NDArray]:
     parents = []
     for array in inputs[: plan.arguments]:
@@ -77,17 +78,22 @@ def _run_recording(
 
     modes.recording = False  # what the operator itself calls is not the caller's to record
     try:
-        outputs, kept = plan.forward(inputs, modes.training, keep, None, values)
+        results = plan.forward(state, inputs, modes.training, keep)
     finally:
         modes.recording = True
 
+    saved = SavedCall(plan, state, inputs, results, modes.training) if keep else None
+    outputs = []
+    for array in results[: plan.visible]:
+        # The operator's state lives on, and must not reach the tape through what it holds.
+        outputs.append(array if plan.is_stateless else array._rewrapped())
     if out is not None:
         deliver(outputs, destinations)
         outputs = destinations
         for array in outputs:
             array._entry = None
     if any(parents):
-        Node(plan, host, kept, parents, wanted, outputs)
+        Node(plan.name, saved, parents, wanted, outputs, host, plan.is_loss)
     return outputs
 
 
@@ -116,25 +122,38 @@ def _invoke_arranged(
     return [each._data for each in result] if type(result) is list else result._data
 
 
-def _make_plan(
+def plan_for(
     operator: ResolvedOperator,
-    inputs: Sequence[NDArray],
+    specs: Sequence[Spec],
+    params: dict[str, Any],
+    absent: tuple[str, ...],
+    ctx: Context,
+) -> Plan:
+    """The plan that a call on such arrays would use. `ctx` serves an operator without inputs."""
+    key: list[Any] = [operator, absent, *specs]
+    extend_key(key, params, operator.runtime_fields)
+    if not specs:
+        key.append(ctx)
+    with ctx:
+        return operator.host._plans.get(tuple(key)) or _new_plan(
+            operator, specs, params, absent, key
+        )
+
+
+def _new_plan(
+    operator: ResolvedOperator,
+    specs: Sequence[Spec],
     params: dict[str, Any],
     absent: tuple[str, ...],
     key: list[Any],
 ) -> Plan:
-    specs = [array._spec for array in inputs]
     contexts = {spec.ctx for spec in specs} or {current_context()}
-    try:
-        if ABSTRACT in contexts:
-            plan: Plan = AbstractPlan(operator.make_plan(params, specs, ABSTRACT, absent))
-        elif len(contexts) > 1:
-            listed = " and ".join(sorted(map(str, contexts)))
-            raise DeviceError(f"the inputs are on {listed}. Move them with as_in_context().")
-        else:
-            plan = operator.make_plan(params, specs, contexts.pop(), absent)
-    except Exception as error:
-        blame(error, operator.name, "the set-up (constructor, infer_shape or infer_type)")
-        raise
+    if ABSTRACT in contexts:
+        plan: Plan = AbstractPlan(operator.make_plan(params, specs, ABSTRACT, absent))
+    elif len(contexts) > 1:
+        listed = " and ".join(sorted(map(str, contexts)))
+        raise DeviceError(f"the inputs are on {listed}. Move them with as_in_context().")
+    else:
+        plan = operator.make_plan(params, specs, contexts.pop(), absent)
     remember(operator.host._plans, tuple(key), plan)
     return plan

@@ -23,20 +23,6 @@ from ophost.runtime.modes import this_thread
 _Pullback = Callable[[Array], Array]
 
 
-class _Movement:
-    is_loss = False
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def backward(self, kept: Any, out_grads: list[NDArray], wanted: Sequence[Any]) -> list[Any]:
-        grad = out_grads[0]._data
-        return [
-            _as_gradient(pullback(grad), spec) if is_wanted else None
-            for (spec, pullback), is_wanted in zip(kept, wanted, strict=True)
-        ]
-
-
 def _as_gradient(values: Array, spec: Spec) -> NDArray:
     data = np.ascontiguousarray(values, spec.dtype).reshape(spec.shape)
     return NDArray(data, spec, Storage())._read_only()
@@ -49,8 +35,12 @@ def _is_recorded(array: Any) -> bool:
 def _record(name: str, result: NDArray, *sources: tuple[NDArray, _Pullback]) -> NDArray:
     if recorded := [pair for pair in sources if _is_recorded(pair[0])]:
         parents = [source._entry for source, _ in recorded]
-        kept = [(source._spec, pullback) for source, pullback in recorded]
-        Node(_Movement(name), None, kept, parents, parents, [result])
+        ways = [(source._spec, pullback) for source, pullback in recorded]
+
+        def backward(out_grads: list[NDArray], wanted: Sequence[Any]) -> list[NDArray]:
+            return [_as_gradient(pullback(out_grads[0]._data), spec) for spec, pullback in ways]
+
+        Node(name, backward, parents, parents, [result])
     return result
 
 

@@ -1,15 +1,13 @@
 """The record of calls, and the one routine that runs it backwards."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from heapq import heappop, heappush
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any
 
 from ophost.array.ndarray import NDArray
 from ophost.array.spec import Spec
-from ophost.array.storage import Storage
+from ophost.dispatch.gradient_arrays import added, with_zeros
 from ophost.errors import GradientError, blame
 from ophost.registry.host import Host, current, current_host
 
@@ -20,30 +18,26 @@ _RELEASED: Any = object()
 Entry = tuple["Node", int]  # where the tape knows an array: a call, and which of its outputs
 
 
-class Differentiable(Protocol):
-    """A plan, or anything else that the tape can run backwards."""
-
-    name: str
-    is_loss: bool  # has a gradient even if none comes in
-
-    def backward(self, kept: Any, out_grads: list[NDArray], wanted: Sequence[Any]) -> Any: ...
+# From the gradients of a call's outputs, and which of its inputs' are wanted, to those.
+Pullback = Callable[[list[NDArray], Sequence[Any]], Sequence[NDArray | None]]
 
 
 class Node:
     """One recorded call. `parents` has the tape entry of each input, or None if it has none."""
 
-    __slots__ = ("host", "kept", "parents", "plan", "rank", "specs", "wanted")
+    __slots__ = ("host", "is_loss", "name", "parents", "pullback", "rank", "specs", "wanted")
 
     def __init__(
         self,
-        plan: Differentiable | None,
-        host: Host | None,
-        kept: Any,
-        parents: Sequence[Any],
+        name: str,
+        pullback: Pullback | None,
+        parents: Sequence[Entry | None],
         wanted: Sequence[Any],
         outputs: Sequence[NDArray],
+        host: Host | None = None,
+        is_loss: bool = False,  # has a gradient even if none comes in
     ) -> None:
-        self.plan, self.host, self.kept = plan, host, kept
+        self.name, self.pullback, self.host, self.is_loss = name, pullback, host, is_loss
         self.parents, self.wanted = parents, wanted
         self.rank = next(_ranks)
         self.specs: list[Spec] = []
@@ -58,7 +52,7 @@ class Leaf(Node):
     __slots__ = ("grad", "request")
 
     def __init__(self, array: NDArray, grad: NDArray | None = None, request: str = "null") -> None:
-        super().__init__(None, None, None, (), (), [array])
+        super().__init__("variable", None, (), (), [array])
         self.grad, self.request = grad, request
 
 
@@ -82,6 +76,7 @@ def gradients(
     reached: dict[Node, list[NDArray | None]] = {}
     entries = heads
     grads: Sequence[Any] = head_grads
+    wanted: Sequence[Any] = heads
     while True:
         for position, entry in enumerate(entries):
             if entry is None:
@@ -94,61 +89,49 @@ def gradients(
                 slots = arriving[source] = [None] * len(source.specs)
                 heappush(queue, (source.rank, source))
             grad = grads[position]
-            if grad is not None:
-                slots[index] = grad if slots[index] is None else _sum(slots[index], grad)
+            if grad is not None and wanted[position]:
+                slots[index] = grad if slots[index] is None else added(slots[index], grad)
         if not queue:
             return reached
         node = heappop(queue)[1]
-        slots, entries = arriving.pop(node), node.parents
-        if node.plan is None or (targets is not None and node in targets):
+        slots, entries, wanted = arriving.pop(node), node.parents, node.wanted
+        if type(node) is Leaf or (targets is not None and node in targets):
             reached[node] = slots.copy()
         grads = _step(node, slots, retain, useful)
 
 
 def _step(node: Node, slots: list[Any], retain: bool, useful: set[Node] | None) -> Sequence[Any]:
     """The gradients of a node's inputs, from those of its outputs."""
-    wanted, plan = node.wanted, node.plan
+    wanted, pullback = node.wanted, node.pullback
     if useful is not None:
         wanted = [entry and entry[0] in useful for entry in wanted]
     missing = 0
     for grad in slots:
         missing += grad is None
     # A node that no gradient reaches is still walked through: the leaves behind it get zeros.
-    if plan is None or (missing == len(slots) and not plan.is_loss):
+    if pullback is None or (missing == len(slots) and not node.is_loss):
         return [None] * len(node.parents)
-    if not any(wanted) and node.kept is not _RELEASED:
-        return [None] * len(node.parents)
-    if node.kept is _RELEASED:
+    if pullback is _RELEASED:
         raise GradientError(
-            f"the call of {plan.name} was released by an earlier backward. Pass retain_graph=True "
+            f"the call of {node.name} was released by an earlier backward. Pass retain_graph=True "
             "to that one, or detach() a result that is carried into a new recording."
         )
+    if not any(wanted):
+        return [None] * len(node.parents)
     if missing:
-        slots = [_zeros(s) if g is None else g for g, s in zip(slots, node.specs, strict=True)]
+        slots = with_zeros(slots, node.specs)
     token = None if node.host is None or node.host is current_host() else current.set(node.host)
     try:
-        grads: Sequence[Any] = plan.backward(node.kept, slots, wanted)
+        grads = pullback(slots, wanted)
     except Exception as error:
-        blame(error, plan.name, "backward")
+        blame(error, node.name, "backward")
         raise
     finally:
         if token is not None:
             current.reset(token)
     if not retain:
-        node.kept, node.parents, node.wanted = _RELEASED, (), ()
+        node.pullback, node.parents, node.wanted = _RELEASED, (), ()
     return grads
-
-
-def _zeros(spec: Spec) -> NDArray:
-    return NDArray(spec.zeros(), spec, Storage())._read_only()
-
-
-def _sum(first: NDArray, second: NDArray) -> NDArray:
-    # Into new memory, as either may also be another array's gradient.
-    total = first._spec.empty()
-    with np.errstate(all="ignore"):
-        np.add(first._data, second._data, out=total)
-    return NDArray(total, first._spec, Storage())._read_only()
 
 
 def ancestors(heads: Sequence[Entry | None]) -> set[Node]:
@@ -167,6 +150,8 @@ def _leading_to(targets: Collection[Node], heads: Sequence[Entry | None]) -> set
     useful = set(targets)
     for node in sorted(ancestors(heads), key=lambda node: -node.rank):
         # A released node may have led to one, so it must get its turn to raise.
-        if node.kept is _RELEASED or any(entry and entry[0] in useful for entry in node.parents):
+        if node.pullback is _RELEASED or any(
+            entry and entry[0] in useful for entry in node.parents
+        ):
             useful.add(node)
     return useful

@@ -1,6 +1,5 @@
 """Arrays, and every operator of the current host as a function of them."""
 
-import sys as _sys
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
@@ -18,12 +17,14 @@ from ophost.array.creation import (
     to_dlpack_for_write,
     zeros,
 )
+from ophost.array.files import load, load_frombuffer, save
 from ophost.array.ndarray import NDArray
-from ophost.nd import contrib
+from ophost.namespace import publish as _publish
 from ophost.nd import methods as _methods
-from ophost.nd import namespace as _namespace
 from ophost.nd.functions import Custom
+from ophost.nd.functions import function_for as _function_for
 from ophost.nd.methods import concatenate, moveaxis
+from ophost.operator_table import BINARY as _BINARY
 
 __all__ = [
     "Custom",
@@ -31,15 +32,17 @@ __all__ = [
     "arange",
     "array",
     "concatenate",
-    "contrib",
     "empty",
     "eye",
     "from_dlpack",
     "from_numpy",
     "full",
     "linspace",
+    "load",
+    "load_frombuffer",
     "moveaxis",
     "ones",
+    "save",
     "to_dlpack_for_read",
     "to_dlpack_for_write",
     "waitall",
@@ -52,12 +55,10 @@ def waitall() -> None:
 
 
 _methods.attach_methods()
-globals().update({row.function: _methods.binary_function(row) for row in _methods.BINARY})
+globals().update({row.function: _methods.binary_function(row) for row in _BINARY})
 true_divide = globals()["divide"]
 
-_this = _sys.modules[__name__]
-_namespace.offer_operators(_this)
-_namespace.attach_to_hosts(_this)
+_publish(__name__, _function_for)
 
 if _TYPE_CHECKING:
 

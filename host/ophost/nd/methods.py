@@ -1,8 +1,8 @@
-"""The one table in which the host names operators: those behind `+`, `x.sum()` and the like."""
+"""The methods of NDArray, and the functions of `nd`, that stand for operators."""
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,70 +12,21 @@ from ophost.array.ndarray import NDArray, borrow
 from ophost.dispatch import movement
 from ophost.errors import DTypeError, InputError
 from ophost.nd.functions import call
+from ophost.operator_table import BINARY, CONCATENATE, METHODS, NUMBERS, TRANSPOSE, UNARY, Binary
 
-
-class Binary(NamedTuple):
-    function: str  # its name in `nd`
-    special: str | None  # its special method, without underscores
-    ufunc: np.ufunc
-    of_arrays: str
-    array_first: str  # with a number on the right
-    number_first: str
-
-
-def _row(
-    function: str, special: str | None, ufunc: np.ufunc, arrays: str, scalar: str, reflected: str
-) -> Binary:
-    names = f"broadcast_{arrays}", f"_{scalar}_scalar", f"_{reflected}_scalar"
-    return Binary(function, special, ufunc, *names)
-
-
-BINARY = [
-    _row("add", "add", np.add, "add", "plus", "plus"),
-    _row("subtract", "sub", np.subtract, "sub", "minus", "rminus"),
-    _row("multiply", "mul", np.multiply, "mul", "mul", "mul"),
-    _row("divide", "truediv", np.divide, "div", "div", "rdiv"),
-    _row("modulo", "mod", np.mod, "mod", "mod", "rmod"),
-    _row("power", "pow", np.power, "power", "power", "rpower"),
-    _row("maximum", None, np.maximum, "maximum", "maximum", "maximum"),
-    _row("minimum", None, np.minimum, "minimum", "minimum", "minimum"),
-    _row("equal", "eq", np.equal, "equal", "equal", "equal"),
-    _row("not_equal", "ne", np.not_equal, "not_equal", "not_equal", "not_equal"),
-    _row("greater", "gt", np.greater, "greater", "greater", "lesser"),
-    _row("greater_equal", "ge", np.greater_equal, "greater_equal", "greater_equal", "lesser_equal"),
-    _row("lesser", "lt", np.less, "lesser", "lesser", "greater"),
-    _row("lesser_equal", "le", np.less_equal, "lesser_equal", "lesser_equal", "greater_equal"),
-    _row("logical_and", None, np.logical_and, "logical_and", "logical_and", "logical_and"),
-    _row("logical_or", None, np.logical_or, "logical_or", "logical_or", "logical_or"),
-    _row("logical_xor", None, np.logical_xor, "logical_xor", "logical_xor", "logical_xor"),
-]
-
-# `x.name(...)` is `nd.name(x, ...)`.
-METHODS = """
-    abs arccos arccosh arcsin arcsinh arctan arctanh argmax argmax_channel argmin argsort
-    broadcast_axes broadcast_like broadcast_to cbrt ceil clip cos cosh degrees depth_to_space diag
-    exp expand_dims expm1 fix flatten flip floor log log10 log1p log2 log_softmax max mean min
-    nanprod nansum norm one_hot ones_like pad pick prod radians rcbrt reciprocal relu repeat
-    reshape_like rint round rsqrt shape_array sigmoid sign sin sinh size_array slice slice_axis
-    slice_like softmax softmin sort space_to_depth split sqrt square squeeze sum swapaxes take tan
-    tanh tile topk transpose trunc zeros_like
-""".split()  # noqa: SIM905
-UNARY = {"__neg__": "negative", "__abs__": "abs"}
-
-_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 _ARRAYS = (NDArray, np.ndarray)
 
 
 def _combine(row: Binary, lhs: Any, rhs: Any, out: NDArray | None = None) -> Any:
     """`lhs` and `rhs`, each an array or a number, under one row. NotImplemented for all else."""
     if type(lhs) is NDArray is type(rhs):
-        return call(row.of_arrays, (lhs, rhs), {}, out)
-    if isinstance(lhs, _ARRAYS) and isinstance(rhs, _NUMBERS):
-        return call(row.array_first, (lhs,), {"scalar": rhs}, out)
-    if isinstance(lhs, _NUMBERS) and isinstance(rhs, _ARRAYS):
+        return call(row.broadcast, (lhs, rhs), {}, out)
+    if isinstance(lhs, _ARRAYS) and isinstance(rhs, NUMBERS):
+        return call(row.number_last, (lhs,), {"scalar": rhs}, out)
+    if isinstance(lhs, NUMBERS) and isinstance(rhs, _ARRAYS):
         return call(row.number_first, (rhs,), {"scalar": lhs}, out)
     if isinstance(lhs, _ARRAYS) and isinstance(rhs, _ARRAYS):
-        return call(row.of_arrays, (_like(lhs, rhs), _like(rhs, lhs)), {}, out)
+        return call(row.broadcast, (_like(lhs, rhs), _like(rhs, lhs)), {}, out)
     return NotImplemented
 
 
@@ -93,7 +44,7 @@ def _like(array: Any, other: Any) -> Any:
 
 def binary_function(row: Binary) -> Callable[[Any, Any], Any]:
     def function(lhs: Any, rhs: Any) -> Any:
-        if isinstance(lhs, _NUMBERS) and isinstance(rhs, _NUMBERS):
+        if isinstance(lhs, NUMBERS) and isinstance(rhs, NUMBERS):
             return row.ufunc(lhs, rhs).item()
         result = _combine(row, lhs, rhs)
         if result is NotImplemented:
@@ -102,7 +53,7 @@ def binary_function(row: Binary) -> Callable[[Any, Any], Any]:
         return result
 
     function.__name__ = function.__qualname__ = row.function
-    function.__doc__ = f"`{row.of_arrays}`, where either side may also be a number."
+    function.__doc__ = f"`{row.broadcast}`, where either side may also be a number."
     return function
 
 
@@ -110,14 +61,14 @@ def concatenate(arrays: Sequence[NDArray], axis: int = 0, always_copy: bool = Tr
     """Join a list of arrays along an axis."""
     if len(arrays) == 1 and not always_copy:
         return arrays[0]
-    return call("Concat", tuple(arrays), {"dim": axis})
+    return call(CONCATENATE, tuple(arrays), {"dim": axis})
 
 
 def moveaxis(tensor: NDArray, source: Any, destination: Any) -> Any:
     """Move axes to new places, as `np.moveaxis` does."""
     # NumPy works out the order, on an array whose extents are its axes' numbers.
     numbered = np.broadcast_to(False, range(tensor.ndim))
-    return call("transpose", (tensor,), {"axes": np.moveaxis(numbered, source, destination).shape})
+    return call(TRANSPOSE, (tensor,), {"axes": np.moveaxis(numbered, source, destination).shape})
 
 
 def _method(op_name: str) -> Callable[..., Any]:

@@ -54,6 +54,23 @@ class Kernel:
 
 
 @dataclass(frozen=True)
+class Pass:
+    """A rewrite of graphs, applied when one is bound, the highest `priority` first.
+
+    `target(symbol, is_train)`, or "module:function" for it, returns a symbol with the same outputs
+    and no new arguments. `Symbol.rewrite` helps to make one.
+    """
+
+    name: str
+    target: Any
+    _: KW_ONLY
+    priority: int = 0
+
+
+Declaration = Operator | Kernel | Pass
+
+
+@dataclass(frozen=True)
 class Provider:
     """Where declarations come from: a plugin, or the running program."""
 

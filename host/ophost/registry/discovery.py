@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ophost.errors import PluginError
 from ophost.registry import ledger
-from ophost.registry.declarations import Kernel, Operator, Provider
+from ophost.registry.declarations import Declaration, Operator, Provider
 from ophost.version import PLUGIN_API
 
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ def is_half_imported(module: object) -> bool:
 
 def declarations_of(
     plugin: Plugin, hooks: object, manager: "PluginManager", installed: Collection[Plugin]
-) -> list[Operator | Kernel]:
+) -> list[Declaration]:
     if hooks is None:
         return [Operator(plugin.provider.name, f"{plugin.module}:{plugin.attribute}")]
     _check_api(hooks)

@@ -5,7 +5,7 @@ from typing import Any
 
 import pluggy
 
-from ophost.registry.declarations import Kernel, Operator
+from ophost.registry.declarations import Declaration, Kernel, Operator, Pass
 
 hookspec = pluggy.HookspecMarker("ophost")
 hookimpl = pluggy.HookimplMarker("ophost")
@@ -20,6 +20,13 @@ class Hooks:
     def ophost_kernels(self) -> Iterable[Kernel] | None:
         """Other implementations of operators, which may be another plugin's."""
 
+    @hookspec
+    def ophost_passes(self) -> Iterable[Pass] | None:
+        """Rewrites of graphs."""
+
+
+_KINDS = {"ophost_operators": Operator, "ophost_kernels": Kernel, "ophost_passes": Pass}
+
 
 class PluginManager(pluggy.PluginManager):
     def __init__(self) -> None:
@@ -33,14 +40,14 @@ class PluginManager(pluggy.PluginManager):
             return {}
         return options
 
-    def declarations_of(self, plugin: object, name: str) -> list[Operator | Kernel]:
+    def declarations_of(self, plugin: object, name: str) -> list[Declaration]:
         """Register a plugin and call its hooks alone, so that a fault is known to be its own."""
         others = self.get_plugins()
-        found: list[Operator | Kernel] = []
+        found: list[Declaration] = []
         try:
             self.register(plugin, name)
             self.check_pending()
-            for hook, kind in (("ophost_operators", Operator), ("ophost_kernels", Kernel)):
+            for hook, kind in _KINDS.items():
                 for answer in self.subset_hook_caller(hook, others)():
                     found += [_expect(kind, declaration, hook) for declaration in answer]
         except BaseException:

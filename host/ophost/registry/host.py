@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from ophost.errors import OphostError, PluginError, UnknownOperatorError, blame, suggest
 from ophost.registry import discovery, ledger
-from ophost.registry.declarations import SCRIPT, Kernel, Operator, Provider
+from ophost.registry.declarations import SCRIPT, Declaration, Kernel, Operator, Pass, Provider
 from ophost.registry.discovery import Failure, Plugin, is_named
 from ophost.registry.resolved import Description, ResolvedOperator, as_prop_class
 
@@ -32,8 +32,9 @@ class Host:
     Nothing is scanned or imported until an operator is first needed.
     """
 
-    #: This host's operators and array functions. Attached by `ophost.nd`.
+    #: This host's `nd` and `sym`, which those modules attach.
     nd: Any
+    sym: Any
 
     def __init__(self, plugins: Iterable[Any] | None = None, blocked: Iterable[str] = ()) -> None:
         self._wanted = None if plugins is None else _listed(plugins)
@@ -45,6 +46,7 @@ class Host:
         self._failures: dict[Provider, Failure] = {}
         self._claims: dict[str, list[_Claim]] = {}
         self._kernels: list[tuple[Kernel, Provider]] = []
+        self._passes: list[tuple[Pass, Provider]] = []
         self._drop_caches()
         _hosts.add(self)
 
@@ -52,7 +54,7 @@ class Host:
         # Replaced, not cleared: a thread that is resolving a name then fills only the old ones.
         self._by_name: dict[str, ResolvedOperator] = {}
         self._by_op_type: dict[str, ResolvedOperator] = {}
-        self._functions: dict[str, Callable[..., Any]] = {}
+        self._functions: dict[tuple[object, str], Callable[..., Any]] = {}
         self._plans: dict[tuple[Any, ...], Any] = {}
 
     def __enter__(self) -> Self:
@@ -83,7 +85,7 @@ class Host:
 
     def register(
         self,
-        name: str | Operator | Kernel,
+        name: str | Declaration,
         target: type | str | None = None,
         *,
         aliases: Sequence[str] = (),
@@ -91,9 +93,9 @@ class Host:
     ) -> Any:
         """Add an operator to this host alone, replacing one that was added under that name.
 
-        Without `target` this is a class decorator. It also takes an `Operator` or a `Kernel`.
+        Without `target` this is a class decorator. It also takes an `Operator`, `Kernel` or `Pass`.
         """
-        if not isinstance(name, Operator | Kernel):
+        if not isinstance(name, Declaration):
             if target is None:
                 return lambda cls: self.register(name, cls, aliases=aliases, priority=priority)
             checked = target if isinstance(target, str) else as_prop_class(target)
@@ -111,13 +113,19 @@ class Host:
             declaration, _ = self._choose(name, prefer_script=True)
             self._remove(lambda each, provider: each is declaration)
 
-    def _add(self, declarations: Iterable[Operator | Kernel], provider: Provider) -> None:
+    def _add(self, declarations: Iterable[Declaration], provider: Provider) -> None:
         for declaration in declarations:
             if isinstance(declaration, Kernel):
                 self._kernels.insert(0, (declaration, provider))  # the latest wins a tie
-                continue
-            for name in (declaration.name, *declaration.aliases):
-                self._claims[name] = [*self._claims.get(name, ()), (declaration, provider)]
+            elif isinstance(declaration, Pass):
+                others = [
+                    p for p in self._passes if (p[0].name, p[1]) != (declaration.name, provider)
+                ]
+                ranked = [*others, (declaration, provider)]
+                self._passes = sorted(ranked, key=lambda pair: (-pair[0].priority, pair[0].name))
+            else:
+                for name in (declaration.name, *declaration.aliases):
+                    self._claims[name] = [*self._claims.get(name, ()), (declaration, provider)]
         self._drop_caches()
 
     def _remove(self, matches: Callable[[Operator, Provider], bool]) -> None:
@@ -215,7 +223,7 @@ class Host:
             raise
 
     def _is_meant_for(self, kernel: Kernel, source: Provider, provider: Provider) -> bool:
-        """If the program has registered a namesake of a plugin's operator, each keeps its kernels."""
+        """If the program has a namesake of a plugin's operator, each keeps its own kernels."""
         sides = {claimant is SCRIPT for _, claimant in self._distinct_claims(kernel.operator)}
         return len(sides) < 2 or (source is SCRIPT) == (provider is SCRIPT)
 

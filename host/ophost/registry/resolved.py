@@ -1,5 +1,6 @@
 """An operator as one host has resolved it: its class, its provider, and the choice of kernel."""
 
+import contextlib
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from ophost.array.spec import Spec
 from ophost.contract.array_op import ArrayOp
 from ophost.contract.plan import Plan
 from ophost.contract.prop import CustomOpProp
-from ophost.errors import ContractError, InputError, PluginError
+from ophost.errors import ContractError, InputError, ParameterError, PluginError
 from ophost.registry.declarations import Kernel, Operator, Provider
 from ophost.runtime.context import Context
 from ophost.runtime.dtypes import as_dtype
@@ -125,9 +126,10 @@ class ResolvedOperator:
         arguments = self.declared_inputs or None
         outputs = None
         if all(parameter.default is not parameter.empty for parameter in parameters.values()):
-            prop = cls._build({}, len(arguments or ()))
-            arguments = arguments or (*prop.list_arguments(), *prop.list_auxiliary_states())
-            outputs = tuple(prop.outputs if isinstance(prop, ArrayOp) else prop.list_outputs())
+            with contextlib.suppress(ParameterError):  # the defaults alone may not be a valid call
+                prop = cls._build({}, len(arguments or ()))
+                arguments = arguments or (*prop.list_arguments(), *prop.list_auxiliary_states())
+                outputs = tuple(prop.list_outputs()[: prop._visible_outputs()])
         return Description(
             name=self.name,
             aliases=tuple(self.declaration.aliases),

@@ -20,9 +20,7 @@ def library_path(source: Path, variant: str) -> Path:
     """Where the build puts `source`'s library, unless `OPHOST_C_DIR` holds another build of it."""
     name = f"_{source.stem}_{variant}.abi3.so"
     override = os.environ.get("OPHOST_C_DIR")
-    if override and Path(override, name).exists():
-        return Path(override, name)
-    return source.with_name(name)
+    return Path(override, name) if override else source.with_name(name)
 
 
 def open_library(source: Path, variant: str) -> Library:

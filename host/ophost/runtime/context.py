@@ -9,10 +9,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ophost.errors import AllocationError, DeviceError
+from ophost.errors import AllocationError, DeviceError, ShapeError
 from ophost.runtime.dtypes import Array, DType, Shape
 from ophost.runtime.memory import PHYSICAL_BYTES, SMALLEST_POOLED, MemoryPool
 
+_MOST_AXES = 32
 Allocator = Callable[[], Array]
 
 
@@ -27,6 +28,8 @@ class CpuDevice:
     def allocators(self, shape: Shape, dtype: DType) -> tuple[Allocator, Allocator]:
         """Two functions that each return a new array: one uninitialised, one of zeros."""
         nbytes = math.prod(shape) * dtype.itemsize
+        if len(shape) > _MOST_AXES or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+            raise ShapeError(f"no array can have the shape {shape!s:.200}")
         if nbytes > PHYSICAL_BYTES:
             # Refused only when called: a memory-mapped array can be this large.
             refuse = partial(_refuse, shape, dtype, nbytes)
@@ -89,10 +92,21 @@ def cpu(device_id: int = 0) -> Context:
 
 def gpu(device_id: int = 0) -> Context:
     """A GPU. The context can always be made; putting an array on it needs a device plugin."""
-    return Context("gpu", device_id)
+    return CPU if _gpu_is_cpu else Context("gpu", device_id)
+
+
+def num_gpus() -> int:
+    """The number of GPUs that arrays can be put on, which is 0 without a device plugin."""
+    return 0
+
+
+def let_cpu_stand_in(for_gpu: bool) -> None:
+    global _gpu_is_cpu
+    _gpu_is_cpu = for_gpu
 
 
 CPU = cpu()
+_gpu_is_cpu = False
 # Operators on arrays of this context only infer their results' shapes and dtypes.
 ABSTRACT = Context("abstract")
 _entered: ContextVar[tuple[Context, ...]] = ContextVar("contexts", default=(CPU,))

@@ -10,6 +10,7 @@ from ophost.array.ndarray import NDArray
 from ophost.contract.array_plan import ArrayPlan
 from ophost.contract.classic_plan import ClassicPlan
 from ophost.contract.plan import Plan
+from ophost.contract.saving import SavedCall
 from ophost.runtime.context import Allocator
 from ophost.runtime.dtypes import Array
 from ophost.testing.subject import Subject, first_difference, same_random_numbers, upload
@@ -51,9 +52,11 @@ def _run_dirty(subject: Subject, dirt: int, train: bool) -> list[Array | None]:
     _soil(plan, subject, dirt)
     wanted = [train and index in subject.varied for index in range(plan.arguments)]
     with same_random_numbers(), autograd.pause(train):
-        outputs, kept = plan.forward(upload(subject.inputs), train, any(wanted))
+        inputs, state = upload(subject.inputs), plan.start(None)
+        results = plan.forward(state, inputs, train, any(wanted))
+        outputs = results[: plan.visible]
         heads = [head._read_only() for head in upload(subject.heads(outputs))]
-        grads = plan.backward(kept, heads, wanted) if any(wanted) else []
+        grads = SavedCall(plan, state, inputs, results, train)(heads, wanted) if any(wanted) else []
     return [None if array is None else array.asnumpy() for array in (*outputs, *grads)]
 
 

@@ -1,0 +1,63 @@
+"""What the tape and the executor both do with gradients, which travel read-only."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ophost.array.ndarray import NDArray, copy_of
+from ophost.array.spec import Spec
+from ophost.array.storage import Storage
+from ophost.errors import ParameterError, ShapeError
+
+
+def with_zeros(grads: Sequence[NDArray | None], specs: Sequence[Spec]) -> list[NDArray]:
+    return [
+        NDArray(spec.zeros(), spec, Storage())._read_only() if grad is None else grad
+        for grad, spec in zip(grads, specs, strict=False)
+    ]
+
+
+def added(first: NDArray, second: NDArray) -> NDArray:
+    # Into new memory, as either may also be another array's gradient.
+    total = first._spec.empty()
+    with np.errstate(all="ignore"):
+        np.add(first._data, second._data, out=total)
+    return NDArray(total, first._spec, Storage())._read_only()
+
+
+def head_gradient(spec: Spec, given: Any) -> NDArray:
+    """The gradient with which a backward pass starts at an array of this spec: ones by default."""
+    if given is None:
+        ones = spec.empty()
+        ones.fill(1)
+        return NDArray(ones, spec, Storage())._read_only()
+    if isinstance(given, NDArray) and given._spec is spec:
+        return given._read_only()
+    data = given._data if isinstance(given, NDArray) else np.asarray(given)
+    if data.shape != spec.shape:
+        raise ShapeError(f"the head gradient should be {spec.shape}, but is {data.shape}")
+    return copy_of(data, spec.ctx, spec.dtype)._read_only()
+
+
+def checked_request(request: Any) -> str:
+    if request not in ("write", "add", "null"):
+        raise ParameterError(f"grad_req should be write, add or null, but is {request!r}")
+    return str(request)
+
+
+def store_gradients(
+    results: list[tuple[NDArray, str, NDArray | None]], heads: Sequence[Any]
+) -> None:
+    """Write or add each gradient, of which None stands for zeros, to the user's array for it."""
+    for head in heads:
+        # A head gradient may be one of the arrays about to be written, and have passed unchanged.
+        if isinstance(head, NDArray) and any(head._storage is each[0]._storage for each in results):
+            results = [(a, request, g if g is None else g._copy()) for a, request, g in results]
+    for array, request, gradient in results:
+        if request == "write":
+            array._assign(0 if gradient is None else gradient._data)
+        elif gradient is not None:
+            data = array._for_writing()
+            with np.errstate(all="ignore"):
+                data += gradient._data

@@ -1,0 +1,1 @@
+"""Symbols, their inference and JSON; passes, planning and the Executor."""

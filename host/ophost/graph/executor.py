@@ -1,0 +1,267 @@
+"""A symbol bound to arrays."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ophost.array.creation import array as make_array
+from ophost.array.ndarray import NDArray
+from ophost.dispatch.gradient_arrays import store_gradients
+from ophost.errors import GradientError, InputError, ShapeError
+from ophost.graph import binding
+from ophost.graph.planning import Program, Step
+from ophost.graph.run import Monitor, Run, new_states
+from ophost.registry.host import current
+from ophost.runtime.context import Context
+from ophost.runtime.modes import ModeScope
+
+if TYPE_CHECKING:
+    from ophost.graph.symbol import Symbol
+
+_MOST_SHAPES = 64
+
+
+class Executor:
+    """Runs a graph forward and backward. `Symbol.bind` and `Symbol.simple_bind` make one.
+
+    Any number of threads may call `forward` for inference, each passing its own inputs.
+    """
+
+    def __init__(
+        self,
+        symbol: "Symbol",
+        ctx: Context,
+        arrays: Mapping[str, NDArray],
+        grads: Mapping[str, NDArray],
+        requests: Mapping[str, str],
+        allocated: Collection[str] = (),
+    ) -> None:
+        self._symbol, self._graph, self._ctx = symbol, symbol._graph, ctx
+        self._host = symbol._host()
+        self.arg_dict = {name: arrays[name] for name in self._graph.arguments}
+        self.aux_dict = {name: arrays[name] for name in self._graph.states}
+        self.grad_dict: dict[str, Any] = {name: grads.get(name) for name in self.arg_dict}
+        self._requests = {name: request for name, request in requests.items() if name in grads}
+        for name in self._requests:
+            binding.check_shape(f"the gradient array of {name}", grads[name], arrays[name])
+        self._wanted = tuple(self._requests)
+        self._allocated = allocated  # inputs that are zeros only because nothing has set them yet
+        self._unloaded: set[str] = set()
+        self._monitor: Monitor | None = None
+        self._idle_states: dict[Program, list[list[Any]]] = {}
+        self._last: Run | None = None
+        self._has_run = False
+        self._handles: list[NDArray] = []
+        self._first_program = self._program(arrays, bool(self._wanted), self._wanted)
+
+    @property
+    def arg_arrays(self) -> list[NDArray]:
+        return list(self.arg_dict.values())
+
+    @property
+    def grad_arrays(self) -> list[NDArray | None]:
+        return list(self.grad_dict.values())
+
+    @property
+    def aux_arrays(self) -> list[NDArray]:
+        return list(self.aux_dict.values())
+
+    @property
+    def outputs(self) -> list[NDArray]:
+        """Arrays that always show the latest results, and zeros before the first."""
+        if not self._handles:
+            program = self._first_program
+            specs = [program.specs[slot] for slot in program.graph.head_slots]
+            self._handles = [make_array([]) if s is None else binding.new_array(s) for s in specs]
+        return self._handles
+
+    @property
+    def output_dict(self) -> dict[str, NDArray]:
+        return dict(zip(self._symbol.list_outputs(), self.outputs, strict=True))
+
+    def forward(self, is_train: bool = False, **inputs: Any) -> list[NDArray]:
+        """Run the graph, having put `inputs` in `arg_dict`. They may have new shapes.
+
+        The arrays returned are never overwritten by a later call.
+        """
+        self._last = None  # frees its values
+        arrays = self.arg_dict | self.aux_dict
+        if inputs:
+            self._feed(arrays, inputs, is_train)
+        if self._unloaded:
+            self._refuse_unloaded(arrays)
+        run = self._run(arrays, bool(is_train), self._wanted if is_train else ())
+        if is_train and self._wanted:
+            self._last = run
+        self._has_run = True
+        if not self._handles:
+            self._handles = [output._rewrapped() for output in run.outputs]
+        for handle, y in zip(self._handles, run.outputs, strict=True):
+            handle._data, handle._spec, handle._storage = y._data, y._spec, y._storage
+        return run.outputs.copy()
+
+    def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
+        """Compute the gradients of the last `forward` into `grad_dict`. Heads default to ones."""
+        if not self._has_run:
+            raise GradientError("backward needs a call of forward first")
+        if isinstance(out_grads, Mapping):
+            out_grads = [out_grads.get(name) for name in self._symbol.list_outputs()]
+        given = list(out_grads) if isinstance(out_grads, list | tuple) else [out_grads]
+        if len(given) > len(self._handles):
+            raise InputError(f"there are {len(self._handles)} outputs, but {len(given)} gradients")
+        if not self._wanted:
+            return
+        # Inference keeps nothing, so it is done again.
+        run = self._last or self._run(self.arg_dict | self.aux_dict, False, self._wanted)
+        token = current.set(self._host)
+        try:
+            with ModeScope(False, bool(is_train)):
+                grads = run.backward(given + [None] * (len(self._handles) - len(given)))
+        finally:
+            current.reset(token)
+        slots, results = run.program.graph.variable_slots, []
+        for name, request in self._requests.items():
+            grad = grads[slots[name]] if name in slots else None
+            results.append((self.grad_dict[name], request, grad))
+        store_gradients(results, given)
+
+    def _program(
+        self, arrays: Mapping[str, NDArray], is_train: bool, wanted: tuple[str, ...]
+    ) -> Program:
+        # A monitor is shown the graph as it was written.
+        graph = self._graph if self._monitor else self._symbol._optimized(is_train or bool(wanted))
+        specs = [arrays[name]._spec for name in graph.variables]
+        program: Program = graph.cached(
+            ("program", wanted, self._ctx, *specs),
+            lambda: Program(
+                graph, dict(zip(graph.variables, specs, strict=True)), wanted, self._ctx
+            ),
+        )
+        return program
+
+    def _run(self, arrays: Mapping[str, NDArray], is_train: bool, wanted: tuple[str, ...]) -> Run:
+        program = self._program(arrays, is_train, wanted)
+        if program not in self._idle_states and len(self._idle_states) >= _MOST_SHAPES:
+            self._idle_states = {}
+        # Each thread that is running takes a set of operators of its own.
+        idle = self._idle_states.setdefault(program, [])
+        token = current.set(self._host)
+        try:
+            with ModeScope(False, is_train):
+                try:
+                    states = idle.pop()
+                except IndexError:
+                    states = new_states(program)
+                try:
+                    return Run(program, states, arrays, is_train, self._monitor)
+                finally:
+                    idle.append(states)
+        finally:
+            current.reset(token)
+
+    def _feed(self, arrays: dict[str, NDArray], inputs: dict[str, Any], is_train: bool) -> None:
+        binding.check_names(inputs, self.arg_dict, "argument")
+        given = {name: self._like(name, value, arrays[name]) for name, value in inputs.items()}
+        if any(array.shape != arrays[name].shape for name, array in given.items()):
+            self._refit(arrays, given, is_train)
+        for name, array in given.items():
+            if array is not arrays[name]:
+                arrays[name]._assign(array)
+            if not is_train:
+                arrays[name] = array  # another thread may be writing the bound one
+
+    def _like(self, name: str, value: Any, bound: NDArray) -> NDArray:
+        array = binding.as_array(value, name)
+        if array._spec.dtype == bound._spec.dtype and array.context is self._ctx:
+            return array
+        # NumPy's default conversion refuses integers that float32 would change.
+        dtype = None if bound.dtype is np.float32 else bound.dtype
+        return make_array(array._data, self._ctx, dtype)
+
+    def _refit(self, arrays: dict[str, NDArray], given: dict[str, NDArray], is_train: bool) -> None:
+        """Replace the arrays whose shape changes, once it is certain that the graph can run."""
+        shapes = {name: array.shape for name, array in given.items()}
+        specs = binding.refitted_specs(self._graph, arrays, shapes, self._ctx)
+        changed = {n: binding.new_array(s) for n, s in specs.items() if s.shape != arrays[n].shape}
+        for name in changed.keys() - given.keys():
+            is_unused = name in self._graph.labels() and not is_train
+            if not is_unused and arrays[name]._data.any():
+                raise ShapeError(f"{name} should now be {specs[name].shape}. Pass it too.")
+        arrays.update(changed)
+        # In one step, so that no other thread sees a mix of shapes.
+        self.arg_dict.update({name: arrays[name] for name in self.arg_dict})
+        for name in changed.keys() & self._requests.keys():
+            self.grad_dict[name] = binding.new_array(specs[name])
+
+    def copy_params_from(
+        self,
+        arg_params: Mapping[str, Any],
+        aux_params: Mapping[str, Any] | None = None,
+        allow_extra_params: bool = False,
+    ) -> None:
+        """Copy weights into the bound arrays, or none of them if one does not fit.
+
+        A weight that is left out must be set in some other way before `forward`.
+        """
+        pairs = []
+        for params, bound in ((arg_params, self.arg_dict), (aux_params or {}, self.aux_dict)):
+            if not allow_extra_params:
+                kind = "argument" if bound is self.arg_dict else "auxiliary state"
+                binding.check_names(params, bound, kind)
+            for name in params.keys() & bound.keys():
+                pairs.append((bound[name], binding.as_array(params[name], name)))
+                binding.check_shape(name, *reversed(pairs[-1]))
+        for destination, source in pairs:
+            destination._assign(source)
+        self._unloaded = {name for name in self._allocated if not self._graph.follows_batch(name)}
+
+    def _refuse_unloaded(self, arrays: Mapping[str, NDArray]) -> None:
+        bound = self.arg_dict | self.aux_dict
+        storages = {name: bound[name]._storage for name in arrays if name in self._unloaded}
+        if unset := [
+            n
+            for n, s in storages.items()
+            if not s.version and not s.exposed and not bound[n]._data.any()
+        ]:
+            raise InputError(f"the weights {', '.join(unset)} were neither loaded nor set")
+        self._unloaded = set()
+
+    def reshape(
+        self, partial_shaping: bool = False, allow_up_sizing: bool = False, **shapes: Any
+    ) -> "Executor":
+        """A new executor for inputs of these shapes, which shares every array that stays as it is.
+
+        Only with `partial_shaping` may a weight change its shape, and then it starts as zeros.
+        """
+        binding.check_names(shapes, self.arg_dict, "argument")
+        arrays, grads = self.arg_dict | self.aux_dict, dict(self.grad_dict)
+        wanted = {name: tuple(map(int, shape)) for name, shape in shapes.items()}
+        free = arrays if partial_shaping else ()
+        for name, spec in binding.refitted_specs(
+            self._graph, arrays, wanted, self._ctx, free
+        ).items():
+            if spec.shape != arrays[name].shape:
+                arrays[name] = binding.new_array(spec)
+                grads[name] = binding.new_array(spec) if name in self._requests else None
+        grads = {name: grad for name, grad in grads.items() if grad is not None}
+        other = Executor(self._symbol, self._ctx, arrays, grads, self._requests, self._allocated)
+        other._unloaded, other._monitor = self._unloaded, self._monitor
+        return other
+
+    def set_monitor_callback(
+        self, callback: Callable[[str, NDArray], object] | None, monitor_all: bool = False
+    ) -> None:
+        """Call `callback(name, array)` on each node's outputs, and with `monitor_all` inputs."""
+
+        def monitor(step: Step, inputs: list[NDArray], outputs: list[NDArray]) -> None:
+            names = step.node.names
+            shown = list(zip(names.inputs, inputs, strict=True)) if monitor_all else []
+            for name, array in [*shown, *zip(names.outputs, outputs, strict=False)]:
+                if callback is not None:
+                    callback(f"{step.node.name}_{name}", array._read_only())
+
+        self._monitor = None if callback is None else monitor
+
+    def debug_str(self) -> str:
+        return self._symbol.debug_str()

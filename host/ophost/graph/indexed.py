@@ -1,0 +1,85 @@
+"""A graph with every value numbered, which inference and planning work on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ophost.graph.node import Edge, Operation, Variable, in_order
+
+_MOST_CACHED = 128
+# The endings by which MXNet's initializers know a parameter.
+_PARAMETER_ENDINGS = ("weight", "bias", "gamma", "beta", "parameters", "_mean", "_var")
+
+
+class IndexedGraph:
+    """Each variable and each output, hidden ones too, has a slot. A node's slots are adjacent."""
+
+    def __init__(self, heads: Sequence[Edge]) -> None:
+        self.heads = heads
+        self.nodes = in_order(heads)
+        self.operations = [node for node in self.nodes if isinstance(node, Operation)]
+        self.variables: dict[str, Variable] = {}
+        self.variable_slots: dict[str, int] = {}
+        self._first: dict[Variable | Operation, int] = {}
+        self.size = 0
+        for node in self.nodes:
+            if isinstance(node, Operation):
+                self._first[node] = self.size
+                self.size += len(node.names.outputs)
+                continue
+            if node.name not in self.variables:
+                self.variables[node.name], self.variable_slots[node.name] = node, self.size
+                self.size += 1
+            self._first[node] = self.variable_slots[node.name]
+
+        self.inputs = {node: self.slots(node.inputs) for node in self.operations}
+        self.head_slots = self.slots(heads)
+        self._state_names = states = {
+            source.name for node in self.operations for source, _ in node.states
+        }
+        self.arguments = [name for name in self.variables if name not in states]
+        self.states = [name for name in self.variables if name in states]
+        self._cache: dict[Any, Any] = {}
+
+    def slots(self, edges: Sequence[Edge]) -> list[int]:
+        return [self._first[node] + index for node, index in edges]
+
+    def outputs(self, node: Operation) -> range:
+        return range(self._first[node], self._first[node] + len(node.names.outputs))
+
+    def cached(self, key: Any, compute: Any, *arguments: Any) -> Any:
+        """What is derived from the graph and some shapes serves every executor of it."""
+        found = self._cache.get(key)
+        if found is None:
+            found = compute(*arguments)
+            if len(self._cache) >= _MOST_CACHED:
+                self._cache = dict(list(self._cache.items())[_MOST_CACHED // 2 :])
+            self._cache[key] = found
+        return found
+
+    def labels(self) -> set[str]:
+        """The arguments that only a loss reads: by MXNet's convention, or having no gradient."""
+        labels: set[str] = self.cached("labels", self._find_labels)
+        return labels
+
+    def _find_labels(self) -> set[str]:
+        read_otherwise = set(self.head_slots)
+        for node in self.operations:
+            constant = node.prop._constant_arguments()
+            for name, slot in zip(node.names.inputs, self.inputs[node], strict=True):
+                if not (name in constant and name.endswith("label")):
+                    read_otherwise.add(slot)
+        unread = {name for name, slot in self.variable_slots.items() if slot not in read_otherwise}
+        return {name for name in self.arguments if name in unread or name.endswith("label")}
+
+    def follows_batch(self, name: str) -> bool:
+        """Whether an argument is a label or an initial state, and so no part of a checkpoint."""
+        if name in self.labels():
+            return True
+        if self.is_weight(name):
+            return False
+        is_open = None in (self.variables[name].stored_shape() or ())
+        return is_open or "state" in name or "init_" in name
+
+    def is_weight(self, name: str) -> bool:
+        """Whether a variable is, by MXNet's conventions, a learnt parameter."""
+        return name.endswith(_PARAMETER_ENDINGS) or name in self._state_names

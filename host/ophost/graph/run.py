@@ -1,0 +1,112 @@
+"""One pass through a program, forward and then perhaps backward.
+
+Unlike the tape, this has its whole schedule in advance, which halves the cost of a small node.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ophost.array.ndarray import NDArray
+from ophost.contract.saving import Guard, check_intact, save
+from ophost.dispatch.gradient_arrays import added, head_gradient, with_zeros
+from ophost.graph.planning import Program, Step
+
+Monitor = Callable[[Step, list[NDArray], list[NDArray]], None]
+
+
+def new_states(program: Program) -> list[Any]:
+    """A state for each step: for a classic operator, its `CustomOp`."""
+    states = []
+    for step in program.steps:
+        try:
+            states.append(step.plan.start(step.runtime_values))
+        except Exception as error:
+            step.node.explain(error, "create_operator")
+            raise
+    return states
+
+
+class Run:
+    """Runs forward as it is made, and then holds only what backward needs."""
+
+    def __init__(
+        self,
+        program: Program,
+        states: list[Any],
+        inputs: Mapping[str, NDArray],
+        is_train: bool,
+        monitor: Monitor | None,
+    ) -> None:
+        self.program, self._states, self._is_train = program, states, is_train
+        self._guards: list[Guard] = []
+        self._values = values = program.initial.copy()
+        slots = program.graph.variable_slots
+        for name, slot in slots.items():
+            values[slot] = inputs[name]
+        for name in program.kept_arguments:
+            values[slots[name]] = save(inputs[name]._read_only(), name, self._guards)
+
+        try:
+            for step, state in zip(program.steps, states, strict=True):
+                given = step.gather(values)
+                out = None if step.overwrites is None or monitor else (given[step.overwrites],)
+                values[step.written] = step.plan.forward(
+                    state, given, is_train, step.keep, out, step.is_lent
+                )
+                if monitor:
+                    monitor(step, step.gather(values), values[step.visible])
+                for slot in step.frozen:
+                    values[slot]._data.setflags(False)
+                for slot in step.dead:
+                    values[slot] = None
+        except Exception as error:
+            step.node.explain(error, "forward")
+            raise
+        self.outputs = self._hand_over(set(slots.values()))
+
+    def _hand_over(self, taken: set[int]) -> list[NDArray]:
+        """The heads, as arrays that are the caller's alone."""
+        outputs = []
+        for slot in self.program.graph.head_slots:
+            array = self._values[slot]
+            is_shared = slot in taken or array._storage.viewed or not array._data.flags.writeable
+            outputs.append(array._copy() if is_shared else array._rewrapped())
+            taken.add(slot)
+        return outputs
+
+    def backward(self, head_grads: Sequence[Any]) -> list[NDArray | None]:
+        """The gradient at each variable's slot. None stands for zeros."""
+        check_intact(self._guards)
+        program, values, states, is_train = self.program, self._values, self._states, self._is_train
+        grads: list[Any] = [None] * program.graph.size
+        for slot, output, given in zip(
+            program.graph.head_slots, self.outputs, head_grads, strict=True
+        ):
+            grad = head_gradient(output._spec, given)
+            grads[slot] = grad if grads[slot] is None else added(grads[slot], grad)
+
+        try:
+            for step in program.backward_steps:
+                out_grads = grads[step.visible]
+                grads[step.visible] = step.nothing
+                for grad in out_grads:
+                    if grad is None:
+                        out_grads = with_zeros(out_grads, self._output_specs(step))
+                        break
+                inputs, outputs = step.gather_inputs(values), step.gather_outputs(values)
+                results = step.plan.backward(
+                    states[step.number], out_grads, inputs, outputs, step.wanted, is_train
+                )
+                for position, slot in step.targets:
+                    grad = results[position]
+                    if grads[slot] is None:
+                        grads[slot] = grad
+                    elif grad is not None:
+                        grads[slot] = added(grads[slot], grad)
+        except Exception as error:
+            step.node.explain(error, "backward")
+            raise
+        return grads
+
+    def _output_specs(self, step: Step) -> list[Any]:
+        return [y._spec for y in self._values[step.visible]] if None in step.specs else step.specs

@@ -1,0 +1,233 @@
+"""MXNet's symbol JSON. All three of its dialects are read, and the last is written."""
+
+import graphlib
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ophost.contract.array_op import ArrayOp
+from ophost.contract.inference import check_input_count
+from ophost.contract.params import as_text
+from ophost.dispatch.arguments import prop_for
+from ophost.errors import FileFormatError, UnknownOperatorError
+from ophost.graph.node import HIDDEN_KEYS, Edge, Operation, Variable, explain, in_order
+from ophost.registry.declarations import SCRIPT
+from ophost.registry.host import current_host
+from ophost.registry.resolved import ResolvedOperator
+
+_VERSION = 10901
+_ABSENT = "__absent__"  # the optional inputs that a node goes without
+# Hints for MXNet's GPU libraries, which some versions wrote on operators that lack them now.
+_HINTS = ("workspace", "cudnn_off", "cudnn_tune")
+
+
+def is_attribute(key: str) -> bool:
+    """Whether a key is a note on a node, and not a parameter of its operator."""
+    return (key.startswith("__") and key.endswith("__")) or key.endswith(HIDDEN_KEYS)
+
+
+def _is_custom(operator: ResolvedOperator) -> bool:
+    return operator.provider is SCRIPT or not issubclass(operator.cls, ArrayOp)
+
+
+def attributes_of(node: Variable | Operation) -> dict[str, str]:
+    """A node's parameters and attributes, as the text that MXNet would hold."""
+    if isinstance(node, Variable):
+        return dict(node.attributes)
+    if isinstance(node.prop, ArrayOp):
+        # Parsed values, as MXNet can read `float16` but not `<class 'numpy.float16'>`.
+        given = [name for name in node.params if name in node.prop.fields()]
+        values = {
+            n: getattr(node.prop, n)
+            for n in given
+            if node.params[n] is not None or getattr(node.prop, n) is None
+        }
+        params = {n: v.name if isinstance(v, np.dtype) else as_text(v) for n, v in values.items()}
+    else:
+        params = {name: as_text(value) for name, value in node.params.items()}
+    if _is_custom(node.operator):
+        params["op_type"] = node.operator.name
+    if node.absent:
+        params[_ABSENT] = ",".join(node.absent)
+    return dict(sorted((node.attributes | params).items()))
+
+
+def dumps(heads: Sequence[Edge]) -> str:
+    nodes = in_order(heads)
+    numbers = {node: number for number, node in enumerate(nodes)}
+    entries, row_starts = [], [0]
+    for node in nodes:
+        op, states = "null", 0
+        if isinstance(node, Operation):
+            op = "Custom" if _is_custom(node.operator) else node.operator.name
+            states = len(node.states)
+        # An edge's third number counts the changes made to an auxiliary state.
+        versions = [0] * (len(node.inputs) - states) + [1] * states
+        edges = [[numbers[s], i, v] for (s, i), v in zip(node.inputs, versions, strict=True)]
+        attributes = {"attrs": found} if (found := attributes_of(node)) else {}
+        entries.append(json.dumps({"op": op, "name": node.name, **attributes, "inputs": edges}))
+        row_starts.append(row_starts[-1] + node.visible)
+    rest = {
+        "arg_nodes": [numbers[node] for node in nodes if isinstance(node, Variable)],
+        "node_row_ptr": row_starts,
+        "heads": [[numbers[node], index, 0] for node, index in heads],
+        "attrs": {"mxnet_version": ["int", _VERSION]},
+    }
+    listed = ",\n    ".join(entries)
+    fields = "".join(f',\n  "{key}": {json.dumps(value)}' for key, value in rest.items())
+    return f'{{\n  "nodes": [\n    {listed}\n  ]{fields}\n}}\n'
+
+
+class RawNode(NamedTuple):
+    """A node as the file has it, whether or not its operator exists."""
+
+    op: str
+    name: str
+    values: dict[str, str]  # parameters and attributes, mixed
+    notes: dict[str, str]  # attributes, where the oldest dialect keeps them apart
+    inputs: list[tuple[int, int]]
+
+    @property
+    def op_name(self) -> str:
+        return self.values.get("op_type", "Custom") if self.op == "Custom" else self.op
+
+
+class RawGraph(NamedTuple):
+    nodes: list[RawNode]
+    heads: list[tuple[int, int]]
+    version: int
+
+
+def parse(text: str | bytes, source: str) -> RawGraph:
+    """Check the file's structure, without looking up any operator."""
+    try:
+        document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+        entries = _field(document, "nodes", list)
+        nodes = [_raw_node(entry, number, len(entries)) for number, entry in enumerate(entries)]
+        heads = _edges(_field(document, "heads", list), len(nodes))
+        if not heads:
+            raise ValueError("it has no heads")
+        version = _field(_field(document, "attrs", dict, {}), "mxnet_version", list, [0])[-1:]
+        return RawGraph(nodes, heads, version[0] if version and type(version[0]) is int else 0)
+    except (ValueError, RecursionError) as error:
+        raise FileFormatError(f"{source} is not a symbol's JSON: {error}") from None
+
+
+def _field(entry: Any, key: str, kind: type, default: Any = None) -> Any:
+    value = entry.get(key, default) if isinstance(entry, dict) else None
+    if not isinstance(value, kind):
+        raise ValueError(f"{key!r} is missing, or is not a {kind.__name__}")
+    return value
+
+
+def _raw_node(entry: Any, number: int, count: int) -> RawNode:
+    try:
+        param, attr, attrs = (_field(entry, key, dict, {}) for key in ("param", "attr", "attrs"))
+        if not all(isinstance(v, str) for group in (param, attr, attrs) for v in group.values()):
+            raise ValueError("an attribute is not text")
+        values, notes = (param | attrs, attr) if "param" in entry else (attr | attrs, {})
+        op, name = _field(entry, "op", str), _field(entry, "name", str)
+        inputs = _edges(_field(entry, "inputs", list), count)
+        if op == "null" and inputs:
+            raise ValueError("a variable has inputs")
+        return RawNode(op, name, values, notes, inputs)
+    except ValueError as error:
+        raise ValueError(f"in node {number}, {error}") from None
+
+
+def _edges(edges: list[Any], count: int) -> list[tuple[int, int]]:
+    for edge in edges:
+        is_edge = (
+            isinstance(edge, list) and len(edge) in (2, 3) and all(type(n) is int for n in edge)
+        )
+        if not is_edge or not 0 <= edge[0] < count or edge[1] < 0:
+            raise ValueError(f"{edge!r:.60} is no output of any of the {count} nodes")
+    return [(edge[0], edge[1]) for edge in edges]
+
+
+def find_operators(
+    nodes: Iterable[RawNode],
+) -> tuple[dict[tuple[str, str], ResolvedOperator], list[str]]:
+    """The current host's operator for each `(op, op_name)`, and the names of those it lacks."""
+    host, found, missing = current_host(), {}, []
+    for op, name in dict.fromkeys((node.op, node.op_name) for node in nodes if node.op != "null"):
+        try:
+            found[op, name] = (host._resolve_op_type if op == "Custom" else host._resolve_name)(
+                name
+            )
+        except UnknownOperatorError:
+            missing.append(name)
+    return found, missing
+
+
+def loads(text: str | bytes, source: str) -> list[Edge]:
+    raw = parse(text, source)
+    operators, missing = find_operators(raw.nodes)
+    if missing:
+        failures = "".join(f" {failure}" for failure in current_host().failures)
+        raise UnknownOperatorError(
+            f"{source} needs operators that are not registered: {', '.join(missing)}. "
+            f"Install their plugins, or import the code that registers them.{failures}"
+        )
+    sources = {number: [edge[0] for edge in node.inputs] for number, node in enumerate(raw.nodes)}
+    try:
+        order = list(graphlib.TopologicalSorter(sources).static_order())
+    except graphlib.CycleError as error:
+        name = raw.nodes[error.args[1][0]].name
+        raise FileFormatError(f"{source} has a cycle, through the node {name!r}") from None
+
+    built: dict[int, Variable | Operation] = {}
+
+    def edges(pairs: list[tuple[int, int]]) -> list[Edge]:
+        for number, index in pairs:
+            if index >= built[number].visible:
+                raise FileFormatError(
+                    f"{source} uses output {index} of {built[number].name!r}, which has none such"
+                )
+        return [(built[number], index) for number, index in pairs]
+
+    for number in order:
+        node, origin = raw.nodes[number], f"{source}, node {number}"
+        inputs = edges(node.inputs)
+        try:
+            if node.op == "null":
+                built[number] = variable = Variable(node.name, node.values | node.notes, origin)
+                variable.stored_shape(), variable.stored_dtype()  # raise if malformed
+            else:
+                built[number] = _operation(
+                    operators[node.op, node.op_name], node, inputs, origin, raw.version
+                )
+        except Exception as error:
+            explain(
+                error,
+                "variable" if node.op == "null" else node.op_name,
+                node.name,
+                origin,
+                "the constructor",
+            )
+            raise
+    return edges(raw.heads)
+
+
+def _operation(
+    operator: ResolvedOperator, raw: RawNode, inputs: list[Edge], origin: str, version: int
+) -> Operation:
+    params, attributes = {}, dict(raw.notes)
+    is_typed = issubclass(operator.cls, ArrayOp)
+    for key, value in raw.values.items():
+        is_hint = is_typed and key in _HINTS
+        if key not in operator.parameters and (is_attribute(key) or is_hint):
+            attributes[key] = value
+        elif (raw.op, key) != ("Custom", "op_type"):
+            params[key] = value
+    absent = tuple(filter(None, attributes.pop(_ABSENT, "").split(",")))
+    if version < 905 and raw.op in ("argmax", "argmin") and params.get("axis") == "-1":
+        del params["axis"]  # which then meant the whole array
+
+    names = prop_for(operator, params, len(inputs), absent)[1]
+    if len(inputs) == len(names.arguments):  # up to 0.8, auxiliary states were not listed
+        inputs = inputs + [(Variable(f"{raw.name}_{n}", {}, origin), 0) for n in names.states]
+    check_input_count(names, len(inputs))
+    return Operation(operator, raw.name, inputs, params, attributes, origin, absent)
