@@ -278,7 +278,7 @@ def convolution(label, shape, filters, size, groups=1, wrt=()):
 
 
 GROUPS = {
-    "calls": [call("eager", "eager call"), call("eager, train", "eager call", wrt=(0,))],
+    "calls": [call("eager", "eager call"), call("eager, train", "eager call", wrt=(0,)), call("bound graph, train", "bound graph", wrt=(0,))],
     "specialist": [
         box_nms(6000),
         box_iou(2000, 500),

@@ -50,7 +50,7 @@ def forms(row, library, folder):
     mx = _load(library)
     inputs = [mx.nd.array(x, dtype=x.dtype) for x in row.inputs()]
     params, wrt = row.params, [inputs[index] for index in row.wrt]
-    if row.op == "eager call":
+    if row.group == "calls":
         op = functools.partial(_chain, mx.nd)
     else:
         op = getattr(mx.nd.contrib, row.op, None) or getattr(mx.nd, row.op)
@@ -64,10 +64,18 @@ def forms(row, library, folder):
         output.backward(head)
         return output
 
+    def train_bound():
+        outputs = executor.forward(is_train=True)
+        executor.backward([head])
+        return outputs
+
     for array in wrt:
         array.attach_grad()
     head = mx.nd.array(head_gradient(forward().shape)) if wrt else None
     run = train if wrt else forward
+    if row.op == "bound graph":
+        executor = _chain(mx.sym, mx.sym.Variable("x")).bind(mx.cpu(), inputs, [wrt[0].grad])
+        run = train_bound
 
     def run_and_wait():
         result = run()

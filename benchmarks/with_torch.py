@@ -89,7 +89,7 @@ _FASTER_CHANNELS_LAST = ("Convolution",)
 
 
 def forms(row, library, folder):
-    if row.op == "eager call":
+    if row.group == "calls":
         yield "torch.library.custom_op", *_form(row, _chain(_custom_op), False)
         yield "autograd.Function", *_form(row, _chain(_Function.apply), False)
     elif row.op in OPS:
