@@ -6,10 +6,10 @@ from pathlib import Path
 from setuptools import setup
 
 # Loaded by path, as the package and its dependencies are not installed while it is being built.
-c_extensions = runpy.run_path("host/ophost/build.py")["c_extensions"]
+build = runpy.run_path("host/ophost/build.py")
 
-extensions = c_extensions("ophost.runtime", "host/ophost/runtime/pool.c", variants=False)
+extensions = build["c_extensions"]("ophost.runtime", "host/ophost/runtime/pool.c", variants=False)
 for source in sorted(Path("builtin_ops").rglob("*.c")):
-    extensions += c_extensions(".".join(source.parts[1:-1]), source)
+    extensions += build["c_extensions"](".".join(source.parts[1:-1]), source)
 
-setup(ext_modules=extensions)
+setup(ext_modules=extensions, cmdclass={"build_ext": build["parallel_build_ext"]()})

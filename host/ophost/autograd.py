@@ -73,7 +73,7 @@ def set_training(train_mode: bool) -> bool:
 
 
 def _listed(arrays: Any) -> list[Any]:
-    return list(arrays) if isinstance(arrays, list | tuple) else [arrays]
+    return list(arrays) if isinstance(arrays, (list, tuple)) else [arrays]
 
 
 def mark_variables(
@@ -112,16 +112,19 @@ def _run_tape(
     given = [None] * len(arrays) if head_grads is None else _listed(head_grads)
     if len(given) != len(arrays):
         raise InputError(f"there are {len(arrays)} heads, but {len(given)} head gradients")
-    if not all(isinstance(head, NDArray) for head in arrays):
-        raise InputError("only an NDArray has a gradient. Make the inputs with nd.array().")
-    if not any(head._entry for head in arrays):
+    entries, seeds = [], []
+    for index, head in enumerate(arrays):
+        if not isinstance(head, NDArray):
+            raise InputError("only an NDArray has a gradient. Make the inputs with nd.array().")
+        entries.append(head._entry)
+        seeds.append(head_gradient(head._spec, given[index]))
+    if not any(entries):
         raise GradientError(
             "this array was not recorded. Call attach_grad() on an input, then compute the "
             "result inside `with autograd.record():`."
         )
-    seeds = [head_gradient(head._spec, seed) for head, seed in zip(arrays, given, strict=True)]
     with ModeScope(False, training):
-        return gradients([head._entry for head in arrays], seeds, retain, targets)
+        return gradients(entries, seeds, retain, targets)
 
 
 def backward(

@@ -3,6 +3,8 @@
 This module imports nothing else of ophost, so that ophost's own build can run it.
 """
 
+import copy
+import os
 import platform
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -55,3 +57,21 @@ def c_extensions(package: str, source: str | Path, variants: bool = True) -> lis
         )
         for variant in (variant_flags() if variants else ["baseline"])
     ]
+
+
+def parallel_build_ext() -> type:
+    """A `build_ext` command that compiles the variants on all cores."""
+    from setuptools.command.build_ext import build_ext
+
+    class ParallelBuild(build_ext):
+        def finalize_options(self) -> None:
+            super().finalize_options()
+            self.parallel = self.parallel or os.cpu_count()
+
+        def build_extension(self, extension: "Extension") -> None:
+            # A folder for each, since the variants of a source share their object file's name.
+            own = copy.copy(self)
+            own.build_temp = str(Path(self.build_temp, extension.name))
+            build_ext.build_extension(own, extension)
+
+    return ParallelBuild

@@ -40,27 +40,28 @@ OPH_INLINE float scale_as_float(double scale) {
 
 OPH_INLINE double scale_as_double(double scale) { return nextafter(scale, INFINITY); }
 
-/* The loop of DEFINE_QUANTIZE in half the instructions that GCC finds for AVX2, which has only
- * saturating ways to narrow. Returns how many elements it has done. */
+/* The loop of DEFINE_QUANTIZE in a third of the instructions that GCC finds for AVX2, which clamps
+ * as it narrows. Returns how many elements it has done: it stops at a NaN or a far outlier. */
 OPH_INLINE int64_t quantize_vectors(const void *data, int source, uint8_t *out, int64_t count,
-                                    float zero, float scale, float low, float high) {
+                                    float zero, float scale, int is_signed) {
     int64_t done = 0;
 #if OPH_VECTOR_BYTES == 32
     for (; done + 32 <= count; done += 32) {
-        __m256i halves[4], levels[2];
+        __m256i wide[4];
         for (int v = 0; v < 4; v++) {
             __m256 x = _mm256_loadu_ps((const float *)data + done + 8 * v);
             if (source == INT32) x = _mm256_cvtepi32_ps((__m256i)x);
-            x = _mm256_max_ps(_mm256_set1_ps(low), (x - zero) * scale);
-            halves[v] = _mm256_cvttps_epi32(_mm256_min_ps(_mm256_set1_ps(high), x));
+            if (!is_signed) x -= zero;
+            wide[v] = _mm256_cvttps_epi32(x * scale);
         }
-        for (int v = 0; v < 2; v++) {
-            /* NaN has passed both limits and is now -32768, whose half has a low byte of 0. */
-            const __m256i both = _mm256_packs_epi32(halves[2 * v], halves[2 * v + 1]);
-            const __m256i size = _mm256_avg_epu16(_mm256_abs_epi16(both), _mm256_setzero_si256());
-            levels[v] = _mm256_sign_epi16(size, both) & _mm256_set1_epi16(255);
-        }
-        const __m256i bytes = _mm256_packus_epi16(levels[0], levels[1]);
+        __m256i a = _mm256_packs_epi32(wide[0], wide[1]), b = _mm256_packs_epi32(wide[2], wide[3]);
+        const __m256i lost = _mm256_set1_epi16(INT16_MIN); /* what a failed conversion leaves */
+        if (_mm256_movemask_epi8(_mm256_cmpeq_epi16(_mm256_min_epi16(a, b), lost))) break;
+        /* A rounded product with just over a half sends halves away from zero. */
+        const __m256i half = _mm256_set1_epi16(16385);
+        a = _mm256_mulhrs_epi16(a, half), b = _mm256_mulhrs_epi16(b, half);
+        const __m256i bytes = is_signed ? _mm256_max_epi8(_mm256_packs_epi16(a, b), _mm256_set1_epi8(-127))
+                                        : _mm256_packus_epi16(a, b);
         const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
         _mm256_storeu_si256((void *)(out + done), _mm256_permutevar8x32_epi32(bytes, order));
     }
@@ -78,8 +79,10 @@ OPH_INLINE int64_t quantize_vectors(const void *data, int source, uint8_t *out, 
         const Real zero = job->zero, scale = scale_as_##Real(2 * job->scale);       \
         const Real low = 2 * job->lowest, high = 2 * job->highest;                  \
         int64_t i = 0;                                                              \
-        if (source != FLOAT64)                                                      \
-            i = quantize_vectors(data, source, out, count, zero, scale, low, high); \
+        if (source != FLOAT64 && low < 0)                                           \
+            i = quantize_vectors(data, source, out, count, 0, scale, 1);            \
+        else if (source != FLOAT64)                                                 \
+            i = quantize_vectors(data, source, out, count, zero, scale, 0);         \
         for (; i < count; i++) {                                                    \
             Real x = ((Real)data[i] - zero) * scale;                                \
             x = x == x ? x : 0;                                                     \
@@ -95,7 +98,7 @@ DEFINE_QUANTIZE(quantize_float64, double, double, FLOAT64)
 DEFINE_QUANTIZE(quantize_int32, int32_t, float, INT32)
 
 /* out = (data - zero) * scale, rounded, from `lowest` up. NaN gives 0.
- * A negative `lowest` means int8. */
+ * `lowest` is 0 for uint8, or -127 for int8, whose `zero` is 0. */
 OPH_EXPORT int quantize(const void *data, int source, void *out, int lowest, int64_t count,
                         double zero, double scale) {
     const oph_task tasks[] = {

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray  # looking it up on NumPy's module each time is slow
 
 from ophost.array.spec import Spec, spec_of
 from ophost.array.storage import Storage
@@ -101,7 +102,7 @@ class NDArray:
 
     def _assign(self, value: Any, index: Any = ...) -> None:
         """Write `value`, broadcast and cast, past the tape."""
-        if type(value) is not np.ndarray and isinstance(value, NDArray):  # the first is quicker
+        if type(value) is not ndarray and isinstance(value, NDArray):  # the first is quicker
             value = value._data
         try:
             self._data[index] = value
@@ -122,6 +123,7 @@ class NDArray:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         self._refuse_to_leave_tape("applying NumPy to")
+        self._storage.viewed = True
         return np.array(read_only_view(self._data), dtype=dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:

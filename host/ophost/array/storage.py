@@ -9,8 +9,9 @@ class Storage:
     # Class-level defaults and no __init__, as one is made for every result.
     version = 0  # goes up with each write
     exposed = False  # code outside ophost can write to it unseen
-    viewed = False  # more than one NDArray writes to it
+    viewed = False  # it has been seen through more than one array
     saved = False  # a tape has relied on its contents
+    is_spare = False  # a gradient that nothing else holds, so that it can be taken over
     lent: dict[tuple[int, int], tuple[Array, int]] | None = None
 
     def expose(self, data: Array) -> None:

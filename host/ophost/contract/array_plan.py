@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy import ndarray
 
 from ophost.array.ndarray import NDArray, copy_of, read_only_view
 from ophost.array.spec import Spec, spec_of
@@ -16,6 +17,7 @@ from ophost.contract.plan import Gradients, Plan
 from ophost.errors import ContractError
 from ophost.runtime.context import Allocator, Context
 from ophost.runtime.dtypes import FLOAT16, FLOAT32, Array, DType
+from ophost.runtime.memory import SMALLEST_POOLED
 
 if TYPE_CHECKING:
     from ophost.contract.array_op import ArrayOp
@@ -39,6 +41,12 @@ class ArrayPlan(Plan):
         # Where forward's positions have None for an input that is left out.
         present = set(self.names.arguments)
         self._gaps = [i for i, n in enumerate(op.arguments) if n not in present and n[0] != "*"]
+        self._is_special = self._has_states or self._widens or bool(self._gaps)
+        self._calls = [[Call(self, a, b) for b in (False, True)] for a in (False, True)]
+        self._in_place = [
+            [i for i, name in enumerate(self.names.arguments) if (name, output) in op.inplace]
+            for output in (op.outputs if op.inplace else ())
+        ] or [[]] * self.visible
         self._incoming = op._incoming()
         self._needs = [self._locate(need) for need in op._needs()]
         needed = op._members(op._needs())
@@ -68,14 +76,11 @@ class ArrayPlan(Plan):
         return self.prop._with_values(values) if values else self.prop
 
     def overwritable_input(self, keep: bool) -> int | None:
-        kept = [name for _, name in self.kept_arguments] if keep else []
         if self.visible != 1 or self._widens or not self._forward_takes_call:
             return None
-        for index, name in enumerate(self.names.arguments):
-            is_declared = (name, self.names.outputs[0]) in self.prop.inplace
-            if is_declared and name not in kept and self.in_specs[index] is self.out_specs[0]:
-                return index
-        return None
+        kept = [index for index, _ in self.kept_arguments] if keep else []
+        free = (index for index in self._in_place[0] if index not in kept)
+        return next((i for i in free if self.in_specs[i] is self.out_specs[0]), None)
 
     def forward(
         self,
@@ -89,26 +94,42 @@ class ArrayPlan(Plan):
         arrays: list[Any] = []
         for array in inputs:
             arrays.append(read_only_view(array._data))
-        if self.names.states:
-            arrays[self.arguments :] = [state._for_writing() for state in inputs[self.arguments :]]
+        if self._is_special:
+            arrays = self._arrange(arrays, inputs)
+        if not self._forward_takes_call:
+            results = op.forward(*arrays)
+        elif out is None:
+            results = op.forward(*arrays, call=self._calls[is_train][keep])
+        else:
+            results = op.forward(*arrays, call=Call(self, is_train, keep, self._offer(inputs, out)))
+
+        if self._widens and self._has_states:
+            count = len(self.names.states)
+            for state, wide in zip(inputs[-count:], arrays[-count:], strict=True):
+                state._assign(wide)
+        if type(results) is not tuple:
+            results = tuple(results) if isinstance(results, (list, tuple)) else (results,)
+        if len(results) != len(self.out_specs):
+            wanted = ", ".join(self.names.outputs)
+            raise ContractError(f"forward should return {wanted}, but gave {len(results)} values")
+        outputs = [self._accept(0, results[0], inputs, out)]
+        count = len(results) if keep else self.visible
+        if count > 1:
+            for index in range(1, count):
+                outputs.append(self._accept(index, results[index], inputs, out))
+            if out is None:
+                _separate(outputs)
+        return outputs
+
+    def _arrange(self, arrays: list[Any], inputs: Sequence[NDArray]) -> list[Any]:
+        """Make the states writable, widen float16, and put None for the inputs left out."""
+        for index in range(self.arguments, len(inputs)):
+            arrays[index] = inputs[index]._for_writing()
         if self._widens:
             arrays = [self._widen(data) for data in arrays]
         for position in self._gaps:
             arrays.insert(position, None)
-
-        if self._forward_takes_call:
-            offered = None if out is None else self._offer(inputs, out)
-            results = op.forward(*arrays, call=Call(self, is_train, keep, offered, None))
-        else:
-            results = op.forward(*arrays)
-
-        if self._widens and self.names.states:
-            count = len(self.names.states)
-            for state, wide in zip(inputs[-count:], arrays[-count:], strict=True):
-                state._assign(wide)
-        if len(self.out_specs) == 1 and type(results) is np.ndarray:
-            return [self._accept(0, results, inputs, out)]
-        return self._accept_all(results, inputs, out, keep)
+        return arrays
 
     def _widen(self, data: Array) -> Array:
         if data.dtype != FLOAT16:
@@ -117,38 +138,21 @@ class ArrayPlan(Plan):
         wide.setflags(write=data.flags.writeable)
         return wide
 
-    def _offer(self, inputs: Sequence[NDArray], out: Sequence[NDArray]) -> list[Array | None]:
-        """Those arrays of `out` that the operator can safely write itself."""
-        offered: list[Array | None] = [None] * len(self.out_specs)
+    def _offer(self, inputs: Sequence[NDArray], out: Sequence[NDArray]) -> list[Any]:
+        """The outputs' allocators, with the arrays of `out` that are safe to write directly."""
+        buffers: list[Any] = self.new_output.copy()
         if self._widens or not self.prop.writes_everything:
-            return offered
+            return buffers
         for index, destination in enumerate(out):
-            target, output = destination._data, self.names.outputs[index]
-            for name, array in zip(self.names.inputs, inputs, strict=True):
-                in_place = array._data is target and (name, output) in self.prop.inplace
-                if not in_place and np.may_share_memory(array._data, target):
+            target, in_place = destination._data, self._in_place[index]
+            for position, array in enumerate(inputs):
+                if array._data is target and position in in_place:
+                    continue
+                if _may_overlap(array, destination):
                     break
             else:
-                offered[index] = destination._for_writing()
-        return offered
-
-    def _accept_all(
-        self, results: Any, inputs: Sequence[NDArray], out: Sequence[NDArray] | None, keep: bool
-    ) -> list[Any]:
-        results = results if isinstance(results, tuple | list) else (results,)
-        if len(results) != len(self.out_specs):
-            wanted = ", ".join(self.names.outputs)
-            raise ContractError(f"forward should return {wanted}, but gave {len(results)} values")
-        outputs: list[NDArray] = []
-        owners = {id(_owner(state._data)) for state in inputs[self.arguments :]}
-        for index, result in enumerate(results if keep else results[: self.visible]):
-            output = self._accept(index, result, inputs, out)
-            is_offered = out is not None and index < self.visible and output is out[index]
-            if id(_owner(output._data)) in owners and not is_offered:
-                output = output._copy()
-            owners.add(id(_owner(output._data)))
-            outputs.append(output)
-        return outputs
+                buffers[index] = destination._for_writing
+        return buffers
 
     def _accept(
         self, index: int, result: Any, inputs: Sequence[NDArray], out: Sequence[NDArray] | None
@@ -156,7 +160,7 @@ class ArrayPlan(Plan):
         """Wrap a result, copying it unless the memory is the result's alone."""
         spec = self.out_specs[index]
         if (
-            type(result) is not np.ndarray
+            type(result) is not ndarray
             or spec is None
             or result.shape != spec.shape
             or result.dtype != spec.dtype
@@ -170,8 +174,7 @@ class ArrayPlan(Plan):
             return out[index]
         # A view of an input is read-only, as the input is.
         if result.flags.carray:
-            states = inputs[self.arguments :]
-            if not states or not any(np.may_share_memory(result, s._data) for s in states):
+            if not self._has_states or not _is_among(result, inputs[self.arguments :]):
                 return NDArray(result, spec, Storage())
         elif self.prop.returns_view and result.flags.c_contiguous:
             source = inputs[0]
@@ -202,11 +205,11 @@ class ArrayPlan(Plan):
         if self._widens:
             arrays = [self._widen_need(need) for need in arrays]
         if self._backward_takes_call:
-            results = op.backward(*arrays, call=Call(self, is_train, True, None, wanted))
+            results = op.backward(*arrays, call=Call(self, is_train, True, (), wanted))
         else:
             results = op.backward(*arrays)
 
-        results = list(results) if isinstance(results, tuple | list) else [results]
+        results = list(results) if isinstance(results, (tuple, list)) else [results]
         if len(results) != self.arguments + len(self._gaps):
             raise ContractError(
                 f"backward should return a gradient or None for each of {', '.join(op.arguments)}"
@@ -214,18 +217,19 @@ class ArrayPlan(Plan):
             )
         for position in reversed(self._gaps):
             del results[position]
+        grads: Gradients = []
         for index, result in enumerate(results):
-            results[index] = self._accept_gradient(index, result) if wanted[index] else None
-        return results
+            grads.append(self._accept_gradient(index, result, results) if wanted[index] else None)
+        return grads
 
     def _widen_need(self, need: Any) -> Any:
         if isinstance(need, list):
             return [self._widen(member) for member in need]
         return None if need is None else self._widen(need)
 
-    def _accept_gradient(self, index: int, result: Any) -> NDArray:
+    def _accept_gradient(self, index: int, result: Any, all_results: list[Any]) -> NDArray:
         spec = self.in_specs[index]
-        if type(result) is not np.ndarray or (result.shape, result.dtype) != (
+        if type(result) is not ndarray or (result.shape, result.dtype) != (
             spec.shape,
             spec.dtype,
         ):
@@ -238,11 +242,36 @@ class ArrayPlan(Plan):
             result = _checked(result, f"the gradient of {name}", spec.shape, self.in_dtypes[index])
             result = result.astype(spec.dtype, copy=False)
         data = result if result.flags.c_contiguous else copy_of(result, self.ctx)._data
-        return NDArray(read_only_view(data), spec, Storage())
+        storage = Storage()
+        if data.nbytes >= SMALLEST_POOLED and data.flags.carray and len(all_results) < 10:
+            owners = [_owner(each) for each in all_results if isinstance(each, np.ndarray)]
+            storage.is_spare = sum(owner is _owner(data) for owner in owners) <= 1
+        return NDArray(read_only_view(data), spec, storage)
 
 
 def _owner(data: Array) -> object:
-    return data.base if isinstance(data.base, np.ndarray) else data
+    return data.base if isinstance(data.base, ndarray) else data
+
+
+def _is_among(data: Array, arrays: Sequence[NDArray]) -> bool:
+    owner = _owner(data)
+    return any(owner is _owner(array._data) for array in arrays)
+
+
+def _may_overlap(one: NDArray, other: NDArray) -> bool:
+    first, second = one._storage, other._storage
+    is_possible = first is second or first.exposed or second.exposed
+    return is_possible and np.may_share_memory(one._data, other._data)
+
+
+def _separate(arrays: list[Any]) -> None:
+    """Copy each array that shares its memory with an earlier one."""
+    owners = set()
+    for index, array in enumerate(arrays):
+        owner = id(_owner(array._data))
+        if owner in owners:
+            arrays[index] = array._copy()
+        owners.add(owner)
 
 
 def _checked(result: Any, what: str, shape: PartialShape, dtype: DType) -> Array:

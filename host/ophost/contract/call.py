@@ -1,11 +1,14 @@
 """What an `ArrayOp` may ask of the host during one forward or backward pass."""
 
+import functools
+from collections.abc import Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ophost.array.spec import spec_of
 from ophost.errors import ContractError
-from ophost.runtime.dtypes import Array, DType, Shape, as_dtype
+from ophost.runtime.context import Allocator, Context
+from ophost.runtime.dtypes import Array, Shape, as_dtype
 from ophost.runtime.streams import stream
 
 if TYPE_CHECKING:
@@ -17,36 +20,37 @@ if TYPE_CHECKING:
 class Call:
     """Given to a `forward` or `backward` that has a keyword-only parameter named `call`."""
 
-    __slots__ = ("_offered", "_plan", "_wanted", "is_train", "will_backward")
+    __slots__ = (
+        "_buffers",
+        "_plan",
+        "_wanted",
+        "in_dtypes",
+        "in_shapes",
+        "is_train",
+        "out_shapes",
+        "prepared",
+        "will_backward",
+    )
 
     def __init__(
-        self, plan: "ArrayPlan", is_train: bool, will_backward: bool, offered: Any, wanted: Any
+        self,
+        plan: "ArrayPlan",
+        is_train: bool,
+        will_backward: bool,
+        buffers: Sequence[Any] = (),
+        wanted: Sequence[Any] = (),
     ) -> None:
-        self._plan, self._offered, self._wanted = plan, offered, wanted
+        self._plan, self._buffers, self._wanted = plan, buffers or plan.new_output, wanted
         #: The training mode of the forward pass.
         self.is_train = is_train
         #: If false, forward may return None for its hidden outputs.
         self.will_backward = will_backward
-
-    @property
-    def prepared(self) -> Any:
-        """What the operator's `prepare` returned for these shapes and dtypes."""
-        return self._plan.prepared
-
-    @property
-    def in_shapes(self) -> list[Shape]:
-        """The shapes of the inputs that were given."""
-        return self._plan.in_shapes
-
-    @property
-    def in_dtypes(self) -> list[DType]:
-        """The dtypes of the inputs that were given, as forward sees them."""
-        return self._plan.in_dtypes
-
-    @property
-    def out_shapes(self) -> list[Any]:
-        """The inferred shapes of the outputs."""
-        return self._plan.out_shapes
+        #: What the operator's `prepare` returned for these shapes and dtypes.
+        self.prepared = plan.prepared
+        #: The shapes and dtypes of the inputs that were given, as forward sees them.
+        self.in_shapes, self.in_dtypes = plan.in_shapes, plan.in_dtypes
+        #: The inferred shapes of the outputs.
+        self.out_shapes: list[Any] = plan.out_shapes
 
     @property
     def xp(self) -> ModuleType:
@@ -60,9 +64,7 @@ class Call:
 
     def output(self, index: int = 0) -> Array:
         """A buffer for an output, to fill and return. Zeros, unless `writes_everything`."""
-        if self._offered is not None and self._offered[index] is not None:
-            return self._offered[index]  # type: ignore[no-any-return]
-        allocate = self._plan.new_output[index]
+        allocate: Allocator | None = self._buffers[index]
         if allocate is None:
             raise ContractError("an output whose shape depends on the values has no buffer")
         return allocate()
@@ -77,4 +79,9 @@ class Call:
 
     def scratch(self, shape: Shape, dtype: Any) -> Array:
         """An uninitialised array from the device's pool."""
-        return spec_of(tuple(map(int, shape)), as_dtype(dtype), self._plan.ctx).empty()
+        return _scratch_allocator(tuple(shape), dtype, self._plan.ctx)()
+
+
+@functools.lru_cache(maxsize=1024)
+def _scratch_allocator(shape: Shape, dtype: Any, ctx: Context) -> Allocator:
+    return spec_of(tuple(map(int, shape)), as_dtype(dtype), ctx).empty

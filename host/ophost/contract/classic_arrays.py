@@ -1,4 +1,4 @@
-"""The special arrays and lists that a `CustomOp` is handed."""
+"""The special arrays that a `CustomOp` is handed."""
 
 from typing import Any, NoReturn
 
@@ -11,19 +11,6 @@ from ophost.contract.inference import PartialShape, fits
 from ophost.errors import ContractError
 from ophost.runtime.context import Context
 from ophost.runtime.dtypes import DType
-
-
-class Destinations(list[NDArray]):
-    """`out_data` or `in_grad`. Setting an item writes into that array, so the value is not lost."""
-
-    __slots__ = ()
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        if isinstance(index, slice):
-            for position, each in zip(range(len(self))[index], value, strict=True):
-                self[position] = each
-        elif value is not self[index]:
-            self[index]._assign(value)
 
 
 class Undeclared(NDArray):

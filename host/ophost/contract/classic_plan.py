@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ophost.array.ndarray import NDArray
 from ophost.array.spec import Spec, spec_of
 from ophost.array.storage import Storage
-from ophost.contract.classic_arrays import Destinations, Undeclared, Unsized
+from ophost.contract.classic_arrays import Undeclared, Unsized
 from ophost.contract.plan import Gradients, Plan
 from ophost.errors import ContractError
 from ophost.runtime.context import Context
@@ -63,7 +63,9 @@ class ClassicPlan(Plan):
     def __init__(self, name: str, prop: "CustomOpProp", specs: Sequence[Spec], ctx: Context):
         super().__init__(name, prop, specs, ctx)
         self._infer()
-        self._is_dynamic = None in self.out_specs
+        # Most operators have one of each, which then needs no loop.
+        self._only_argument = specs[0] if self.arguments == 1 else None
+        self.only_output: Spec | None = self.out_specs[0] if self.visible == 1 else None
         self._requests = ["write"] * self.visible
         self._create = prop.create_operator
         self._given, self._given_intact = self._describe_inputs(), self._describe_inputs()
@@ -130,16 +132,18 @@ class ClassicPlan(Plan):
             in_data = []
             for array in inputs:
                 in_data.append(array._read_only())
-            if len(inputs) > self.arguments:
+            if self._has_states:
                 del in_data[self.arguments :]
                 aux = [state.detach() for state in inputs[self.arguments :]]
-        outputs = self.new_outputs()
-        op.forward(is_train, self._requests.copy(), in_data, Destinations(outputs), aux)
-        for array in outputs:
-            # An output that the operator has recorded stays on that tape, under its own wrapper.
-            if array._entry is not None or self._is_dynamic:
-                return [array._rewrapped() for array in outputs]
-        return outputs
+        spec = self.only_output
+        outputs = self.new_outputs() if spec is None else [NDArray(spec.zeros(), spec, Storage())]
+        out_data, first = outputs.copy(), outputs[0]
+        op.forward(is_train, self._requests.copy(), in_data, out_data, aux)
+        if spec and out_data[0] is first and first._entry is None:
+            return outputs
+        _collect(out_data, outputs)
+        # An output that the operator has recorded stays on that tape, under its own wrapper.
+        return [array._rewrapped() for array in outputs]
 
     def backward(
         self,
@@ -154,17 +158,27 @@ class ClassicPlan(Plan):
             pairs = zip(self._hidden_grads, out_grads, strict=True)
             out_grads = [grad if hidden is None else hidden for hidden, grad in pairs]
         aux = []
-        if len(inputs) > self.arguments:
+        if self._has_states:
             inputs, aux = inputs[: self.arguments], [x.detach() for x in inputs[self.arguments :]]
-        requests: list[str] = []
-        grads: list[Any] = []
-        for spec in self.arg_specs:
-            requests.append("write" if wanted[len(grads)] else "null")
-            grads.append(NDArray(spec.zeros(), spec, Storage()))
-        op.backward(requests, out_grads, inputs, outputs, Destinations(grads), aux)
+        if spec := self._only_argument:
+            requests, grads = ["write"], [NDArray(spec.zeros(), spec, Storage())]
+        else:
+            requests = ["write" if is_wanted else "null" for is_wanted in wanted]
+            grads = [NDArray(each.zeros(), each, Storage()) for each in self.arg_specs]
+        in_grad = grads.copy()
+        op.backward(requests, out_grads, inputs, outputs, in_grad, aux)
+        if spec is None or in_grad[0] is not grads[0]:
+            _collect(in_grad, grads)
         for grad in grads:
-            grad._data.setflags(False)
-        return grads
+            grad._data.setflags(False)  # type: ignore[call-arg]
+        return grads  # type: ignore[return-value]
+
+
+def _collect(returned: list[Any], arrays: list[NDArray]) -> None:
+    """Honour `out_data[0] = value`, which only sets an item of the list and in MXNet is lost."""
+    for value, array in zip(returned, arrays, strict=False):
+        if value is not array and value is not None:
+            array._assign(value)
 
 
 def _hide(

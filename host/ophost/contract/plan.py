@@ -42,6 +42,7 @@ class Plan:
         check_input_count(self.names, len(specs))
         self.arguments = len(self.names.arguments)
         self.visible = prop._visible_outputs()
+        self._has_states = bool(self.names.states)
         self.arg_specs = self.in_specs[: self.arguments]
         constant = prop._constant_arguments()
         self.differentiable = [name not in constant for name in self.names.arguments]

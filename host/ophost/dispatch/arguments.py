@@ -1,4 +1,4 @@
-"""Sort the many ways of writing a call into inputs and parameters, and make a key of those."""
+"""Sort the many ways of writing a call into inputs and parameters."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,44 +10,11 @@ from ophost.contract.array_op import ArrayOp
 from ophost.contract.inference import Names, names_of
 from ophost.contract.params import as_text
 from ophost.contract.prop import CustomOpProp
+from ophost.dispatch.keys import exact_key, remember
 from ophost.errors import InputError, ParameterError, suggest
 from ophost.registry.resolved import ResolvedOperator
 
 _ARRAYS = (NDArray, np.ndarray)
-_MOST_PLANS = 4096
-
-
-def extend_key(key: list[Any], params: dict[str, Any], runtime: frozenset[str]) -> bool:
-    """Add the parameters to a cache key. False if one of them is an array."""
-    for name, value in params.items():
-        kind = type(value)
-        if kind is not int and kind is not str:
-            if isinstance(value, _ARRAYS):
-                return False
-            value = None if name in runtime else _exactly(value)
-        key.append(name)
-        if name not in runtime:
-            key.append(value)
-    return True
-
-
-def _exactly(value: Any) -> Any:
-    """A hashable that tells apart values which Python calls equal, such as 1, 1.0 and True."""
-    kind = type(value)
-    if kind is tuple or kind is list:
-        for member in value:
-            if type(member) is not int:
-                return kind, *map(_exactly, value)
-        return kind, *value
-    if kind is float:
-        return kind, value.hex()
-    return kind, as_text(value)
-
-
-def remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
-    if len(cache) >= _MOST_PLANS:
-        cache.clear()  # a plan is quick to make again, and this keeps a hit free of bookkeeping
-    cache[key] = value
 
 
 class Arranged(NamedTuple):
@@ -159,11 +126,10 @@ def prop_for(
     operator: ResolvedOperator, params: dict[str, Any], count: int, absent: tuple[str, ...] = ()
 ) -> tuple[CustomOpProp, Names]:
     """A shared prop, for what can be asked before shapes are known."""
-    key: list[Any] = ["prop", operator, count, absent]
-    extend_key(key, params, frozenset())
-    found: tuple[CustomOpProp, Names] | None = operator.host._plans.get(tuple(key))
+    key = ("prop", operator, count, absent, *exact_key(params, frozenset()))
+    found: tuple[CustomOpProp, Names] | None = operator.host._plans.get(key)
     if found is None:
         prop = operator.build_prop(params, count, absent)
         found = prop, names_of(prop)
-        remember(operator.host._plans, tuple(key), found)
+        remember(operator.host._plans, key, found)
     return found

@@ -12,15 +12,16 @@ from ophost.errors import DTypeError, GradientError, InputError, ReadOnlyError, 
 
 def check_destinations(plan: Plan, out: Any) -> list[NDArray]:
     """`out` as a list of NDArrays, refused before anything is written if it cannot be used."""
-    given = out if isinstance(out, list | tuple) else (out,)
+    given = out if isinstance(out, (list, tuple)) else (out,)
     if len(given) != plan.visible:
         raise InputError(f"out should have {plan.visible} arrays, but has {len(given)}")
     destinations = []
-    for array, spec in zip(given, plan.out_specs, strict=False):
-        if isinstance(array, np.ndarray):
+    for index, array in enumerate(given):
+        spec = plan.out_specs[index]
+        if not isinstance(array, NDArray):
+            if not isinstance(array, np.ndarray):
+                raise InputError(f"out should be an array, but is a {type(array).__name__}")
             array = from_user(array)
-        elif not isinstance(array, NDArray):
-            raise InputError(f"out should be an array, but is a {type(array).__name__}")
         if spec is not None and spec is not array._spec:
             _check_fit(array, spec.shape, spec.dtype)
         if not array._data.flags.writeable:
@@ -48,7 +49,8 @@ def _check_fit(array: NDArray, shape: Any, dtype: Any) -> None:
 
 def deliver(outputs: list[NDArray], destinations: list[NDArray]) -> None:
     """Copy the outputs that were not written in place."""
-    for output, destination in zip(outputs, destinations, strict=True):
+    for index, destination in enumerate(destinations):
+        output = outputs[index]
         if output is not destination:
             _check_fit(destination, output.shape, output._spec.dtype)
             destination._assign(output)

@@ -23,7 +23,9 @@ def added(first: NDArray, second: NDArray) -> NDArray:
     total = first._spec.empty()
     with np.errstate(all="ignore"):
         np.add(first._data, second._data, out=total)
-    return NDArray(total, first._spec, Storage())._read_only()
+    result = NDArray(total, first._spec, Storage())
+    result._storage.is_spare = True
+    return result._read_only()
 
 
 def head_gradient(spec: Spec, given: Any) -> NDArray:
@@ -50,14 +52,32 @@ def store_gradients(
     results: list[tuple[NDArray, str, NDArray | None]], heads: Sequence[Any]
 ) -> None:
     """Write or add each gradient, of which None stands for zeros, to the user's array for it."""
-    for head in heads:
-        # A head gradient may be one of the arrays about to be written, and have passed unchanged.
+    # A head gradient may be one of the arrays about to be written, and have passed unchanged.
+    for head in heads if len(results) > 1 else ():
         if isinstance(head, NDArray) and any(head._storage is each[0]._storage for each in results):
             results = [(a, request, g if g is None else g._copy()) for a, request, g in results]
     for array, request, gradient in results:
-        if request == "write":
+        if request == "write" and gradient is not None and gradient._storage.is_spare:
+            _take_over(array, gradient)
+        elif request == "write":
             array._assign(0 if gradient is None else gradient._data)
         elif gradient is not None:
             data = array._for_writing()
             with np.errstate(all="ignore"):
                 data += gradient._data
+
+
+def _take_over(array: NDArray, gradient: NDArray) -> None:
+    """Give `array` the gradient's memory, which saves a copy, unless its own is seen elsewhere."""
+    storage = array._storage
+    if (
+        storage.viewed
+        or storage.exposed
+        or gradient._storage.viewed
+        or array._spec is not gradient._spec
+    ):
+        array._assign(gradient)
+        return
+    array._for_writing()
+    array._data = gradient._data.view()
+    array._data.setflags(write=True)

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ophost.array.ndarray import NDArray
 from ophost.array.spec import Spec
 from ophost.contract.abstract_plan import AbstractPlan
 from ophost.contract.plan import Plan
 from ophost.contract.saving import SavedCall
-from ophost.dispatch.arguments import arrange, extend_key, remember
+from ophost.dispatch.arguments import arrange
 from ophost.dispatch.destinations import check_destinations, check_overwritable, deliver
+from ophost.dispatch.keys import exact_key, is_plain, quick_key, remember
 from ophost.dispatch.tape import Node
 from ophost.errors import DeviceError, blame
 from ophost.registry.host import Host
@@ -31,20 +34,19 @@ def invoke(
         if type(array) is not NDArray:
             return _invoke_arranged(operator, inputs, params, out)
         key.append(array._spec)
-    values = None
     if params:
-        runtime = operator.runtime_fields
-        if not extend_key(key, params, runtime):
+        key.append(quick_key(params) if params.keys() <= operator.parameter_names else None)
+    found = operator.host._calls.get(tuple(key))
+    if found is None:
+        found = _look_up(operator, inputs, params, absent, key)
+        if found is None:
             return _invoke_arranged(operator, inputs, params, out)
-        if runtime:
-            values = {name: params[name] for name in runtime if name in params}
-    if not inputs:
-        key.append(current_context())
-    plan = operator.host._plans.get(tuple(key))
+    plan, state, values = found
+
     modes = this_thread.modes
     try:
-        plan = plan or _new_plan(operator, [array._spec for array in inputs], params, absent, key)
-        state = plan.start(values)
+        if state is None:
+            state = plan.start(values)
         if modes.recording:
             outputs = _run_recording(operator.host, plan, state, inputs, out, modes)
         elif out is None:
@@ -53,11 +55,38 @@ def invoke(
             destinations = check_destinations(plan, out)
             deliver(plan.forward(state, inputs, modes.training, False, destinations), destinations)
     except Exception as error:
-        blame(error, operator.name, "forward" if plan else "the constructor or the inference")
+        blame(error, operator.name, "forward")
         raise
     if out is not None:
         return out
     return outputs[0] if len(outputs) == 1 else outputs
+
+
+def _look_up(
+    operator: ResolvedOperator,
+    inputs: Sequence[NDArray],
+    params: dict[str, Any],
+    absent: tuple[str, ...],
+    quick: list[Any],
+) -> tuple[Plan, Any, dict[str, Any] | None] | None:
+    """A call's plan, its state if calls can share one, and its run-time parameters.
+
+    None if there is an array among the parameters, which must be arranged first.
+    """
+    for value in params.values():
+        if isinstance(value, (NDArray, np.ndarray)):
+            return None
+    values = {name: params[name] for name in operator.runtime_fields & params.keys()}
+    try:
+        specs = [array._spec for array in inputs]
+        plan = plan_for(operator, specs, params, absent, current_context())
+        found = plan, plan.start(values) if plan.is_stateless else None, values
+    except Exception as error:
+        blame(error, operator.name, "the constructor or the inference")
+        raise
+    if inputs and quick[-1] is not None and is_plain(list(params.values())):
+        remember(operator.host._calls, tuple(quick), found)
+    return found
 
 
 def _run_recording(
@@ -83,10 +112,9 @@ def _run_recording(
         modes.recording = True
 
     saved = SavedCall(plan, state, inputs, results, modes.training) if keep else None
-    outputs = []
-    for array in results[: plan.visible]:
-        # The operator's state lives on, and must not reach the tape through what it holds.
-        outputs.append(array if plan.is_stateless else array._rewrapped())
+    outputs = results[: plan.visible]
+    if not plan.is_stateless:  # it lives on, and must not reach the tape through what it holds
+        outputs = [*map(NDArray._rewrapped, outputs)]
     if out is not None:
         deliver(outputs, destinations)
         outputs = destinations
@@ -130,30 +158,16 @@ def plan_for(
     ctx: Context,
 ) -> Plan:
     """The plan that a call on such arrays would use. `ctx` serves an operator without inputs."""
-    key: list[Any] = [operator, absent, *specs]
-    extend_key(key, params, operator.runtime_fields)
-    if not specs:
-        key.append(ctx)
-    with ctx:
-        return operator.host._plans.get(tuple(key)) or _new_plan(
-            operator, specs, params, absent, key
-        )
-
-
-def _new_plan(
-    operator: ResolvedOperator,
-    specs: Sequence[Spec],
-    params: dict[str, Any],
-    absent: tuple[str, ...],
-    key: list[Any],
-) -> Plan:
-    contexts = {spec.ctx for spec in specs} or {current_context()}
-    if ABSTRACT in contexts:
-        plan: Plan = AbstractPlan(operator.make_plan(params, specs, ABSTRACT, absent))
-    elif len(contexts) > 1:
-        listed = " and ".join(sorted(map(str, contexts)))
-        raise DeviceError(f"the inputs are on {listed}. Move them with as_in_context().")
-    else:
-        plan = operator.make_plan(params, specs, contexts.pop(), absent)
-    remember(operator.host._plans, tuple(key), plan)
+    key = (operator, absent, ctx if not specs else None, *specs, *exact_key(params, operator.runtime_fields))
+    plan: Plan | None = operator.host._plans.get(key)
+    if plan is None:
+        contexts = {spec.ctx for spec in specs} or {ctx}
+        if ABSTRACT in contexts:
+            plan = AbstractPlan(operator.make_plan(params, specs, ABSTRACT, absent))
+        elif len(contexts) > 1:
+            listed = " and ".join(sorted(map(str, contexts)))
+            raise DeviceError(f"the inputs are on {listed}. Move them with as_in_context().")
+        else:
+            plan = operator.make_plan(params, specs, contexts.pop(), absent)
+        remember(operator.host._plans, key, plan)
     return plan

@@ -14,7 +14,7 @@ from ophost.graph.planning import Program, Step
 from ophost.graph.run import Monitor, Run, new_states
 from ophost.registry.host import current
 from ophost.runtime.context import Context
-from ophost.runtime.modes import ModeScope
+from ophost.runtime.modes import this_thread
 
 if TYPE_CHECKING:
     from ophost.graph.symbol import Symbol
@@ -97,7 +97,8 @@ class Executor:
         self._has_run = True
         if not self._handles:
             self._handles = [output._rewrapped() for output in run.outputs]
-        for handle, y in zip(self._handles, run.outputs, strict=True):
+        for index, y in enumerate(run.outputs):
+            handle = self._handles[index]
             handle._data, handle._spec, handle._storage = y._data, y._spec, y._storage
         return run.outputs.copy()
 
@@ -105,21 +106,16 @@ class Executor:
         """Compute the gradients of the last `forward` into `grad_dict`. Heads default to ones."""
         if not self._has_run:
             raise GradientError("backward needs a call of forward first")
-        if isinstance(out_grads, Mapping):
+        if isinstance(out_grads, dict):
             out_grads = [out_grads.get(name) for name in self._symbol.list_outputs()]
-        given = list(out_grads) if isinstance(out_grads, list | tuple) else [out_grads]
+        given = list(out_grads) if isinstance(out_grads, (list, tuple)) else [out_grads]
         if len(given) > len(self._handles):
             raise InputError(f"there are {len(self._handles)} outputs, but {len(given)} gradients")
         if not self._wanted:
             return
         # Inference keeps nothing, so it is done again.
         run = self._last or self._run(self.arg_dict | self.aux_dict, False, self._wanted)
-        token = current.set(self._host)
-        try:
-            with ModeScope(False, bool(is_train)):
-                grads = run.backward(given + [None] * (len(self._handles) - len(given)))
-        finally:
-            current.reset(token)
+        grads = self._within(bool(is_train), run.backward, given)
         slots, results = run.program.graph.variable_slots, []
         for name, request in self._requests.items():
             grad = grads[slots[name]] if name in slots else None
@@ -130,14 +126,13 @@ class Executor:
         self, arrays: Mapping[str, NDArray], is_train: bool, wanted: tuple[str, ...]
     ) -> Program:
         # A monitor is shown the graph as it was written.
-        graph = self._graph if self._monitor else self._symbol._optimized(is_train or bool(wanted))
-        specs = [arrays[name]._spec for name in graph.variables]
-        program: Program = graph.cached(
-            ("program", wanted, self._ctx, *specs),
-            lambda: Program(
-                graph, dict(zip(graph.variables, specs, strict=True)), wanted, self._ctx
-            ),
-        )
+        graph = self._graph
+        if self._host._passes and not self._monitor:
+            graph = self._symbol._optimized(is_train or bool(wanted))
+        key: list[Any] = ["program", wanted, self._ctx]
+        for name in graph.variables:
+            key.append(arrays[name]._spec)
+        program: Program = graph.cached(tuple(key), Program, graph, arrays, wanted, self._ctx)
         return program
 
     def _run(self, arrays: Mapping[str, NDArray], is_train: bool, wanted: tuple[str, ...]) -> Run:
@@ -146,18 +141,25 @@ class Executor:
             self._idle_states = {}
         # Each thread that is running takes a set of operators of its own.
         idle = self._idle_states.setdefault(program, [])
-        token = current.set(self._host)
         try:
-            with ModeScope(False, is_train):
-                try:
-                    states = idle.pop()
-                except IndexError:
-                    states = new_states(program)
-                try:
-                    return Run(program, states, arrays, is_train, self._monitor)
-                finally:
-                    idle.append(states)
+            states = idle.pop()
+        except IndexError:
+            states = self._within(is_train, new_states, program)
+        try:
+            run: Run = self._within(is_train, Run, program, states, arrays, is_train, self._monitor)
         finally:
+            idle.append(states)
+        return run
+
+    def _within(self, is_train: bool, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call the function on this graph's host, with recording off."""
+        modes, token = this_thread.modes, current.set(self._host)
+        outer = modes.recording, modes.training
+        modes.recording, modes.training = False, is_train
+        try:
+            return function(*arguments)
+        finally:
+            modes.recording, modes.training = outer
             current.reset(token)
 
     def _feed(self, arrays: dict[str, NDArray], inputs: dict[str, Any], is_train: bool) -> None:

@@ -77,7 +77,7 @@ class Step:
     def __init__(
         self, number: int, node: Operation, plan: Any, inputs: list[int], outputs: range
     ) -> None:
-        self.number, self.nothing = number, (None,) * node.visible
+        self.number, self.first, self.has_one_output = number, outputs.start, node.visible == 1
         self.node, self.plan, self.inputs, self.outputs = node, plan, inputs, outputs
         self.visible = slice(outputs.start, outputs.start + node.visible)
         self.specs: list[Spec | None] = plan.static_specs()[: node.visible]
@@ -97,9 +97,13 @@ class Program:
     """The steps for one graph on inputs of fixed specs. It is shared, and never changes."""
 
     def __init__(
-        self, graph: IndexedGraph, specs: Mapping[str, Spec], wanted: Collection[str], ctx: Context
+        self,
+        graph: IndexedGraph,
+        arrays: Mapping[str, NDArray],
+        wanted: Collection[str],
+        ctx: Context,
     ) -> None:
-        self.graph = graph
+        self.graph, specs = graph, {name: arrays[name]._spec for name in graph.variables}
         self.specs: list[Spec | None] = [None] * graph.size
         for name, slot in graph.variable_slots.items():
             self.specs[slot] = specs[name]

@@ -47,11 +47,11 @@ class Run:
             values[slots[name]] = save(inputs[name]._read_only(), name, self._guards)
 
         try:
-            for step, state in zip(program.steps, states, strict=True):
+            for step in program.steps:
                 given = step.gather(values)
                 out = None if step.overwrites is None or monitor else (given[step.overwrites],)
                 values[step.written] = step.plan.forward(
-                    state, given, is_train, step.keep, out, step.is_lent
+                    states[step.number], given, is_train, step.keep, out, step.is_lent
                 )
                 if monitor:
                     monitor(step, step.gather(values), values[step.visible])
@@ -79,20 +79,18 @@ class Run:
         check_intact(self._guards)
         program, values, states, is_train = self.program, self._values, self._states, self._is_train
         grads: list[Any] = [None] * program.graph.size
-        for slot, output, given in zip(
-            program.graph.head_slots, self.outputs, head_grads, strict=True
-        ):
-            grad = head_gradient(output._spec, given)
+        for index, slot in enumerate(program.graph.head_slots):
+            given = head_grads[index] if index < len(head_grads) else None
+            grad = head_gradient(self.outputs[index]._spec, given)
             grads[slot] = grad if grads[slot] is None else added(grads[slot], grad)
 
         try:
             for step in program.backward_steps:
-                out_grads = grads[step.visible]
-                grads[step.visible] = step.nothing
-                for grad in out_grads:
-                    if grad is None:
-                        out_grads = with_zeros(out_grads, self._output_specs(step))
-                        break
+                if step.has_one_output and grads[step.first] is not None:
+                    out_grads, grads[step.first] = [grads[step.first]], None
+                else:
+                    out_grads = with_zeros(grads[step.visible], self._output_specs(step))
+                    grads[step.visible] = [None] * len(out_grads)
                 inputs, outputs = step.gather_inputs(values), step.gather_outputs(values)
                 results = step.plan.backward(
                     states[step.number], out_grads, inputs, outputs, step.wanted, is_train

@@ -212,8 +212,6 @@ class Symbol:
     def _optimized(self, is_train: bool) -> IndexedGraph:
         """The graph after the host's passes."""
         host = self._host()
-        if not host._passes:
-            return self._graph
         key = ("passes", is_train, *(id(each) for each, _ in host._passes))
         graph: IndexedGraph = self._graph.cached(key, self._apply_passes, host, is_train)
         return graph

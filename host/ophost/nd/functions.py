@@ -37,6 +37,8 @@ def function_for(op_name: str, cls: type[CustomOpProp]) -> Callable[..., Any]:
 
     def create(*args: Any, ctx: Any = None, **params: Any) -> Any:
         out = params.get("out")
+        if isinstance(ctx, str):  # as a saved graph spells it, which names no context of ours
+            ctx = None
         if out is not None and (field := getattr(cls, "shape_parameter", None)):
             params = {field: out.shape, "dtype": out.dtype, **params}
         with as_context(ctx or getattr(out, "context", None)):

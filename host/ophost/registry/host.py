@@ -55,6 +55,7 @@ class Host:
         self._by_name: dict[str, ResolvedOperator] = {}
         self._by_op_type: dict[str, ResolvedOperator] = {}
         self._functions: dict[tuple[object, str], Callable[..., Any]] = {}
+        self._calls: dict[tuple[Any, ...], Any] = {}
         self._plans: dict[tuple[Any, ...], Any] = {}
 
     def __enter__(self) -> Self:

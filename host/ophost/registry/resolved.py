@@ -54,6 +54,7 @@ class ResolvedOperator:
         self.name = declaration.name
         self.kernels = sorted(kernels, key=lambda pair: -pair[0].priority)
         self.parameters = cls._parameters()
+        self.parameter_names = frozenset(self.parameters)
         # A classic prop tells these only once it is built.
         self.declared_inputs: tuple[str, ...] = ()
         self.optional_inputs: tuple[str, ...] = ()

@@ -65,16 +65,9 @@ class CLibrary:
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name.startswith("_"):
             raise AttributeError(name)
-        variants: dict[str | None, Callable[..., Any]] = {}
-
-        def function(*arguments: Any) -> Any:
-            forced = _forced.get()
-            if forced not in variants:
-                variants[forced] = _checked_function(self._open(current_instruction_set()), name)
-            return variants[forced](arguments)
-
-        setattr(self, name, function)
-        return function
+        function = _CFunction(name, self._open)
+        setattr(self, name, function.call)
+        return function.call
 
     def _open(self, variant: str) -> Library:
         if variant not in self._libraries:
@@ -89,45 +82,52 @@ class CLibrary:
         return self._libraries[variant]
 
 
-def _checked_function(library: Library, name: str) -> Callable[[tuple[Any, ...]], Any]:
-    if name not in library.parameters:
-        raise ContractError(f"the C source marks no function {name!r} with OPH_EXPORT")
-    ffi, function, declared = library.ffi, getattr(library.symbols, name), library.parameters[name]
-    returns_status = ffi.typeof(function).result is ffi.typeof("int")
-    pointers = []
-    for position, text in enumerate(declared):
-        if "*" in text:
-            words = re.findall(r"\w+", text.partition("*")[0])
-            element = next(word for word in words if word != "const")
-            dtype = None if element == "void" else _ELEMENTS[element]
-            ctype = ffi.typeof("char[]" if dtype is None else f"{element}[]")
-            pointers.append((position, dtype, ctype, "const" not in words))
-    from_buffer = ffi.from_buffer
+class _CFunction:
+    def __init__(self, name: str, open_variant: Callable[[str], Library]) -> None:
+        self._name, self._open = name, open_variant
+        self._variants: dict[str | None, tuple[Any, ...]] = {}
 
-    def call(arguments: tuple[Any, ...]) -> Any:
-        if len(arguments) != len(declared):
-            raise ContractError(f"{name} takes {len(declared)} arguments, not {len(arguments)}")
-        passed = list(arguments)
-        for position, dtype, ctype, written in pointers:
-            array = arguments[position]
-            if array is None:
-                passed[position] = ffi.NULL
-                continue
-            try:
-                if dtype is not None and array.dtype != dtype:
+    def _load(self) -> tuple[Any, ...]:
+        library = self._open(current_instruction_set())
+        if self._name not in library.parameters:
+            raise ContractError(f"the C source marks no function {self._name!r} with OPH_EXPORT")
+        ffi, function = library.ffi, getattr(library.symbols, self._name)
+        pointers = []
+        for position, text in enumerate(library.parameters[self._name]):
+            if "*" in text:
+                words = re.findall(r"\w+", text.partition("*")[0])
+                element = next(word for word in words if word != "const")
+                dtype = None if element == "void" else _ELEMENTS[element]
+                ctype = ffi.typeof("char[]" if dtype is None else f"{element}[]")
+                pointers.append((position, dtype, ctype, "const" not in words))
+        returns_status = ffi.typeof(function).result is ffi.typeof("int")
+        loaded = (function, pointers, returns_status, library)
+        return self._variants.setdefault(_forced.get(), loaded)
+
+    def call(self, *arguments: Any) -> Any:
+        function, pointers, returns_status, library = (
+            self._variants.get(_forced.get()) or self._load()
+        )
+        passed, from_buffer = [*arguments], library.from_buffer
+        try:
+            for position, dtype, ctype, written in pointers:
+                array = arguments[position]
+                if array is None:
+                    passed[position] = library.ffi.NULL
+                elif array.dtype is dtype or dtype is None or array.dtype == dtype:
+                    passed[position] = from_buffer(ctype, array, written)
+                else:
                     raise TypeError(f"its dtype is {array.dtype}")
-                passed[position] = from_buffer(ctype, array, written)
-            except (AttributeError, TypeError, ValueError) as error:
-                raise ContractError(
-                    f"{name} cannot take this array as `{declared[position]}`: {error}"
-                ) from None
+        except (AttributeError, IndexError, TypeError, ValueError) as error:
+            declared = library.parameters[self._name][position]
+            raise ContractError(
+                f"{self._name} cannot take this array as `{declared}`: {error}"
+            ) from None
         result = function(*passed)
         if not returns_status:
             return result
         if result == _NO_MEMORY:
-            raise AllocationError(f"{name} ran out of memory")
+            raise AllocationError(f"{self._name} ran out of memory")
         if result:
-            raise DataError(f"{name} failed with status {result}")
+            raise DataError(f"{self._name} failed with status {result}")
         return None
-
-    return call

@@ -12,6 +12,7 @@ _EXPORT = re.compile(r"^OPH_EXPORT\s+([^(]*?)(\w+)\s*\(([^)]*)\)", re.MULTILINE)
 
 class Library(NamedTuple):
     ffi: Any
+    from_buffer: Any  # `ffi.from_buffer` without its Python wrapper, which doubles its cost
     symbols: Any
     parameters: dict[str, list[str]]  # for each exported function, its parameters as C text
 
@@ -28,7 +29,7 @@ def open_library(source: Path, variant: str) -> Library:
 
     text = re.sub(r"\brestrict\b", "", source.read_text(encoding="utf-8"))
     exports = _EXPORT.findall(text)
-    ffi = cffi.FFI()
+    ffi: Any = cffi.FFI()
     ffi.cdef("int oph_connect(void *);" + "".join(f"{r}{name}({p});" for r, name, p in exports))
     try:
         symbols = ffi.dlopen(str(library_path(source, variant)))
@@ -38,4 +39,4 @@ def open_library(source: Path, variant: str) -> Library:
         name: [] if listed.strip() in ("", "void") else [p.strip() for p in listed.split(",")]
         for _, name, listed in exports
     }
-    return Library(ffi, symbols, parameters)
+    return Library(ffi, ffi._backend.from_buffer, symbols, parameters)

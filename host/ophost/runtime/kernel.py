@@ -1,8 +1,9 @@
 """numba kernels that cost nothing, not even numba's import, until they are first called."""
 
 import functools
+import operator
 from collections.abc import Callable, Set
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from ophost.errors import ContractError
 
@@ -29,8 +30,13 @@ class NumbaKernel:
     def _numba_type_(self) -> Any:
         return self.dispatcher._numba_type_
 
-    def __call__(self, *arguments: Any) -> Any:
-        return self.dispatcher(*arguments)
+    if TYPE_CHECKING:
+
+        def __call__(self, *arguments: Any) -> Any: ...
+
+    else:
+        # Python looks this up and calls the result, so no frame of ours comes between.
+        __call__ = property(operator.attrgetter("dispatcher"))
 
     def __reduce__(self) -> str:
         # By name, so that numba's cache finds a kernel that has this one in its closure.

@@ -62,10 +62,10 @@ def _run_dirty(subject: Subject, dirt: int, train: bool) -> list[Array | None]:
 
 def _soil(plan: Plan, subject: Subject, dirt: int) -> None:
     if isinstance(plan, ArrayPlan):
-        plan.new_output = [a and functools.partial(_filled, a, dirt) for a in plan.new_output]
+        plan.new_output[:] = [a and functools.partial(_filled, a, dirt) for a in plan.new_output]
         plan.new_gradient = [functools.partial(_filled, a, dirt) for a in plan.new_gradient]
     elif isinstance(plan, ClassicPlan):
-        clean = plan.new_outputs
+        clean, plan.only_output = plan.new_outputs, None
 
         def new_outputs() -> list[NDArray]:
             outputs = clean()

@@ -83,10 +83,13 @@ def _detect_image(
     scores, classes = _best_classes(cls_prob[image], background, floor)
     order = best_first(scores, floor, topk) if suppresses else _above(scores, floor)
 
+    # Past the cut, MXNet leaves the rows that it had before sorting, and saved results have them.
+    unsorted = _above(scores, floor) if suppresses and len(order) == topk else order
+
     offsets, rows = loc_pred[image], out[image]
     candidates = np.empty((len(order), FIELDS), out.dtype)
-    for rank in range(len(order)):
-        i = order[rank]
+    for rank in range(len(unsorted)):
+        i = order[rank] if rank < len(order) else unsorted[rank]
         rows[rank, 0], rows[rank, 1] = -ONE if suppresses else classes[i], scores[i]
         for axis in range(2):
             center, size = to_center(anchor[0, i, axis], anchor[0, i, axis + 2])
@@ -96,12 +99,13 @@ def _detect_image(
             if clip:
                 low, high = clamp(low, ZERO, ONE), clamp(high, ZERO, ONE)
             rows[rank, axis + 2], rows[rank, axis + 4] = low, high
+    for rank in range(len(order)):
         box = corner_box(rows[rank, 2], rows[rank, 3], rows[rank, 4], rows[rank, 5], ZERO)
-        set_candidate(candidates, rank, box, ZERO if force else classes[i])
+        set_candidate(candidates, rank, box, ZERO if force else classes[order[rank]])
     if suppresses:
         for rank in suppress(candidates, overlap, out.dtype.type(0), len(order)):
             rows[rank, 0] = classes[order[rank]]
-    rest = rows[len(order) :].reshape(-1)
+    rest = rows[len(unsorted) :].reshape(-1)
     for i in range(len(rest)):
         rest[i] = -1
 
@@ -127,8 +131,8 @@ class MultiBoxDetection(GradientFreeOp):
 
     `cls_prob` is (images, classes, A), `loc_pred` (images, 4 * A) and `anchor` (1, A, 4); the
     output is (images, A, 6). An anchor stands for its best class, and classes are numbered
-    without the background. Ignore every row of class -1: a suppressed one keeps its place and its
-    other columns, and unused ones are all -1. An IoU equal to `nms_threshold` suppresses, unlike
+    without the background. Ignore every row of class -1: a suppressed one keeps its place, and
+    those past `nms_topk` hold unsorted anchors. An IoU equal to `nms_threshold` suppresses, unlike
     in `box_nms`. The gradient is zero. `background_id` is obeyed, where MXNet always takes 0.
 
     >>> scores, anchors = nd.array([[[0.25], [0], [0.75]]]), nd.array([[[0, 0, 0.5, 1]]])

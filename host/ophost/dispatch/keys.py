@@ -1,0 +1,50 @@
+"""Cache keys for parameters.
+
+A host's `_plans` has the plans, under exact keys. Its `_calls` is a short cut to them, under keys
+that are quicker to make, for calls that are repeated with the very same parameters.
+"""
+
+import marshal
+from typing import Any
+
+from ophost.contract.params import as_text
+
+_MOST_ENTRIES = 4096
+_PLAIN = (int, float, str, bool, type(None))
+
+
+def quick_key(params: dict[str, Any]) -> bytes | None:
+    """Tells plain values apart exactly, and never equals theirs if another value is among them."""
+    try:
+        return marshal.dumps(params, 2)  # later versions depend on reference counts
+    except ValueError:
+        return None
+
+
+def is_plain(value: Any) -> bool:
+    kind = type(value)
+    return all(map(is_plain, value)) if kind is tuple or kind is list else kind in _PLAIN
+
+
+def exact_key(params: dict[str, Any], runtime: frozenset[str]) -> list[Any]:
+    """The names and values, but only the names of run-time fields."""
+    return [name if name in runtime else (name, _exactly(value)) for name, value in params.items()]
+
+
+def _exactly(value: Any) -> Any:
+    """A hashable that tells apart values which Python calls equal, such as 1, 1.0 and True."""
+    kind = type(value)
+    if kind is tuple or kind is list:
+        for member in value:
+            if type(member) is not int:
+                return kind, *map(_exactly, value)
+        return kind, *value
+    if kind is float:
+        return kind, value.hex()
+    return kind, as_text(value)
+
+
+def remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
+    if len(cache) >= _MOST_ENTRIES:
+        cache.clear()  # a plan is quick to make again, and this keeps a hit free of bookkeeping
+    cache[key] = value
