@@ -20,7 +20,11 @@ def _nms(p, data):
 def _roi_align(p, x, rois):
     feeds = {"x": x, "rois": rois[:, 1:].copy(), "images": rois[:, 0].astype(np.int64)}
     height, width = p["pooled_size"]
-    options = {"output_height": height, "output_width": width, "sampling_ratio": max(p["sample_ratio"], 0)}
+    options = {
+        "output_height": height,
+        "output_width": width,
+        "sampling_ratio": max(p["sample_ratio"], 0),
+    }
     options |= {"spatial_scale": p["spatial_scale"]}
     return "RoiAlign", feeds, {}, options | {"coordinate_transformation_mode": "output_half_pixel"}
 

@@ -298,7 +298,10 @@ def test_detections(rng, dtype, background, topk):
     found = nd.MultiBoxDetection(*inputs, True, 0.75, background, nms_topk=topk)[0]
     expected = np.column_stack([classes, foreground.max(0)[order], boxes])
     np.testing.assert_allclose(found[: len(order)], expected, atol=1e-5)
-    assert (found[len(order) :] == -1).all()
+    # As in MXNet, the rows past the cut hold the anchors that were there before sorting.
+    valid = foreground.max(0)[foreground.max(0) >= 0.75]
+    assert (found[len(order) :, 0] == -1).all() and (found[len(valid) :] == -1).all()
+    np.testing.assert_array_equal(found[len(order) : len(valid), 1], valid[len(order) :])
 
 
 @both_floats

@@ -40,13 +40,28 @@ OPH_INLINE int64_t live_windows(const Axis *axis) {
     return min(axis->out, (axis->extent + axis->pad - 1) / axis->stride + 1);
 }
 
+/* x86 has an instruction for the larger of two, which gives the second if either is NaN. */
+#if defined(__x86_64__)
+#include <immintrin.h>
+#if OPH_VECTOR_BYTES == 64
+#define MAX_OF(kind) _mm512_max_##kind
+#elif OPH_VECTOR_BYTES == 32
+#define MAX_OF(kind) _mm256_max_##kind
+#else
+#define MAX_OF(kind) _mm_max_##kind
+#endif
+#define LARGER(kind) MAX_OF(kind)
+#endif
+
 #define REAL float
+#define KIND ps
 #define INDEX int32_t
 #define NO_INDEX INT32_MAX
 #define NAME(name) name##_f32
 #include "pooling_body.h"
 
 #define REAL double
+#define KIND pd
 #define INDEX int64_t
 #define NO_INDEX INT64_MAX
 #define NAME(name) name##_f64

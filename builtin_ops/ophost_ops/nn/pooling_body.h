@@ -31,7 +31,7 @@ typedef struct {
     const REAL *in, *in_end, *divisors;
     REAL *out;
     INDEX *argmax;
-    int64_t lines, lines_per_task, padded, pitch;
+    int64_t lines, lines_per_task, padded, pitch, live_z, live_y, live_x;
 } Forward;
 
 OPH_INLINE Indices NAME(lane_numbers)(void) {
@@ -52,6 +52,9 @@ OPH_INLINE Cells NAME(choose)(Indices first, Cells a, Cells b) {
 /* NaN is the greatest value, and the lower index wins a tie. */
 OPH_INLINE Cells NAME(combine)(enum Mode mode, Cells a, Cells b) {
     if (mode == SUM) return (Cells){a.value + b.value, a.index};
+#ifdef LARGER
+    if (mode == MAX) return (Cells){(Values)((Indices)LARGER(KIND)(a.value, b.value) | (a.value != a.value)), a.index};
+#endif
     Indices first = (a.value > b.value) | (a.value != a.value);
     if (mode == ARGMAX) first |= (a.value == b.value) & (a.index < b.index);
     return NAME(choose)(first, a, b);
@@ -65,10 +68,6 @@ OPH_INLINE Cells NAME(get)(enum Mode mode, Line line, int64_t at) {
 OPH_INLINE void NAME(put)(enum Mode mode, Line line, int64_t at, Cells cells) {
     *(Values *)(line.value + at) = cells.value;
     if (mode == ARGMAX) *(Indices *)(line.index + at) = cells.index;
-}
-
-OPH_INLINE void NAME(clear)(enum Mode mode, Line line, int64_t begin, int64_t end) {
-    for (int64_t at = begin; at < end; at += LANES) NAME(put)(mode, line, at, NAME(nothing)(mode));
 }
 
 /* Every second cell of two vectors, from `parity` on. */
@@ -115,14 +114,12 @@ OPH_INLINE void NAME(stack)(enum Mode mode, int count, int is_first, const REAL 
 }
 
 /* The first pass: the input lines under output line (z, y) of a plane become one padded line. */
-OPH_INLINE void NAME(reduce_lines)(enum Mode mode, const Forward *job, const Geometry *g,
-                                   int64_t plane, int64_t z, int64_t y, Line padded) {
-    int64_t length = g->x.extent * g->inner, margin = g->x.pad * g->inner;
-    const REAL *in = job->in + plane * g->z.extent * g->y.extent * length, *end = job->in_end;
-    Line line = {padded.value + margin, padded.index + margin};
+OPH_INLINE void NAME(reduce_lines)(enum Mode mode, const Forward *job, const Geometry *g, const REAL *in,
+                                   int64_t z, int64_t y, Line line) {
+    int64_t length = g->x.extent * g->inner;
+    const REAL *end = job->in_end;
     Span zs = covered(&g->z, z), ys = covered(&g->y, y);
     int is_first = 1;
-    NAME(clear)(mode, padded, 0, margin);
     for (int64_t depth = zs.begin; depth < zs.end; depth++) {
         for (int64_t row = ys.begin, count; row < ys.end; row += count, is_first = 0) {
             int64_t at = (depth * g->y.extent + row) * length;
@@ -134,7 +131,15 @@ OPH_INLINE void NAME(reduce_lines)(enum Mode mode, const Forward *job, const Geo
             else NAME(stack)(mode, count = 1, 0, in + at, end, length, at, line);
         }
     }
-    NAME(clear)(mode, padded, margin + length, job->padded);
+}
+
+/* The same for `count` lines of a flat plane whose windows all have `taps` rows inside the data, and
+ * whose vectors may all run on. Most lines are such, and are too short to afford the general case. */
+OPH_INLINE void NAME(reduce_inner_lines)(enum Mode mode, int taps, const REAL *in, int64_t at, int64_t step,
+                                         int64_t length, int64_t count, Line line, int64_t pitch) {
+    for (; count > 0; count--, at += step, line.value += pitch, line.index += pitch)
+        for (int64_t x = 0; x < length; x += LANES)
+            NAME(stack_at)(mode, taps, 1, 0, in + at, NULL, length, at, line, x);
 }
 
 /* Lanes are channels, or windows one cell apart: taps are `step` apart. */
@@ -189,65 +194,99 @@ OPH_INLINE void NAME(emit)(enum Mode mode, Line out, int64_t at, int64_t end, Ce
     }
 }
 
-/* The second pass: a padded line becomes the `live` first windows of the output line at `first`. */
-OPH_INLINE void NAME(reduce_along)(enum Mode mode, int64_t taps, const Geometry *g, Line line, int64_t live,
-                                   Line out, int64_t first, int64_t end, REAL scale, const REAL *divisors) {
-    int64_t inner = g->inner, stride = g->x.stride;
-    for (int64_t x = 0; inner > 1 && x < live; x++) {
-        Values divisor = (Values){0} + (mode == SUM ? scale * divisors[x] : 1);
-        for (int64_t channel = 0; channel < inner; channel += LANES) {
-            Cells cells = NAME(shifted_taps)(mode, line, x * stride * inner + channel, taps, inner);
-            NAME(emit)(mode, out, first + x * inner + channel, end, cells, divisor);
+/* The second pass: `count` padded lines become the `live` first windows of the output lines from
+ * `first` on. `scales` has a factor of each line's divisors. */
+OPH_INLINE void NAME(reduce_along)(enum Mode mode, int64_t taps, int64_t stride, int64_t inner, Line line,
+                                   int64_t pitch, int64_t count, int64_t live, Line out, int64_t first,
+                                   int64_t length, const REAL *scales, const REAL *divisors) {
+    const int64_t end = first + count * length;
+    for (int64_t i = 0; i < count; i++, first += length, line.value += pitch, line.index += pitch) {
+        const REAL scale = mode == SUM ? scales[i] : 1;
+        for (int64_t x = 0; inner > 1 && x < live; x++) {
+            Values divisor = (Values){0} + (mode == SUM ? scale * divisors[x] : 1);
+            for (int64_t channel = 0; channel < inner; channel += LANES) {
+                Cells cells = NAME(shifted_taps)(mode, line, x * stride * inner + channel, taps, inner);
+                NAME(emit)(mode, out, first + x * inner + channel, end, cells, divisor);
+            }
         }
-    }
-    for (int64_t x = 0; inner == 1 && x < live; x += LANES) {
-        Cells cells = stride == 1   ? NAME(shifted_taps)(mode, line, x, taps, 1)
-                      : stride == 2 ? NAME(paired_taps)(mode, line, 2 * x, taps)
-                                    : NAME(spread_taps)(mode, line, x * stride, taps, stride, min(LANES, live - x));
-        Values divisor = {0};
-        if (mode == SUM) divisor = scale * *(const Values *)(divisors + x);
-        NAME(emit)(mode, out, first + x, end, cells, divisor);
+        for (int64_t x = 0; inner == 1 && x < live; x += LANES) {
+            Cells cells = stride == 1   ? NAME(shifted_taps)(mode, line, x, taps, 1)
+                          : stride == 2 ? NAME(paired_taps)(mode, line, 2 * x, taps)
+                                        : NAME(spread_taps)(mode, line, x * stride, taps, stride, min(LANES, live - x));
+            Values divisor = {0};
+            if (mode == SUM) divisor = scale * *(const Values *)(divisors + x);
+            NAME(emit)(mode, out, first + x, end, cells, divisor);
+        }
     }
 }
 
-OPH_INLINE void NAME(next_line)(const Geometry *g, int64_t *plane, int64_t *z, int64_t *y) {
-    if (++*y < g->y.out) return;
-    *y = 0;
-    if (++*z == g->z.out) *z = 0, ++*plane;
+/* The first pass over the lines from `first` on, each of which gets `scales`' factor too. */
+OPH_INLINE void NAME(reduce_block)(enum Mode mode, const Forward *job, const Geometry *g, int64_t first,
+                                   int64_t count, Line padded, REAL *scales) {
+    const int64_t length = g->x.extent * g->inner, margin = g->x.pad * g->inner, pitch = job->pitch;
+    const int64_t plane_size = g->z.extent * g->y.extent * length, taps = g->y.kernel, step = g->y.stride * length;
+    const int is_flat = g->z.extent == 1 && g->z.pad == 0 && g->z.out == 1 && (taps == 2 || taps == 3);
+    const int64_t inner_end = is_flat && taps <= g->y.extent + g->y.pad ? (g->y.extent + g->y.pad - taps) / g->y.stride + 1 : 0;
+    int64_t y = first % g->y.out, z = first / g->y.out % g->z.out;
+    const REAL *in = job->in + first / g->y.out / g->z.out * plane_size;
+    for (int64_t i = 0, run; i < count; i += run) {
+        Line line = {padded.value + i * pitch + margin, padded.index + i * pitch + margin};
+        int64_t at = y * step - g->y.pad * length;
+        run = min(count - i, min(inner_end, g->y.out) - y);
+        if (run > 0 && job->in_end - in < at + (run - 1) * step + taps * length + LANES) run--;
+        if (at < 0 || run < 1 || length < LANES) run = 1, NAME(reduce_lines)(mode, job, g, in, z, y, line);
+        else if (taps == 2) NAME(reduce_inner_lines)(mode, 2, in, at, step, length, run, line, pitch);
+        else NAME(reduce_inner_lines)(mode, 3, in, at, step, length, run, line, pitch);
+        for (int64_t k = 0; mode == SUM && k < run; k++) scales[i + k] = job->divisors[z] * job->divisors[g->z.out + y + k];
+        if ((y += run) == g->y.out && (y = 0, ++z == g->z.out)) z = 0, in += plane_size;
+    }
+    /* The padding comes last, as vectors have run into it; so that on the left ends exactly. */
+    for (int64_t x = 0; x < margin; x++) {
+        for (int64_t i = 0; i < count; i++) {
+            padded.value[i * pitch + x] = NAME(nothing)(mode).value[0];
+            if (mode == ARGMAX) padded.index[i * pitch + x] = NO_INDEX;
+        }
+    }
+    for (int64_t x = margin + length; x < job->padded; x += LANES)
+        for (int64_t i = 0; i < count; i++) NAME(put)(mode, padded, i * pitch + x, NAME(nothing)(mode));
+}
+
+/* Zero the results of the windows that lie wholly outside the data. */
+static void NAME(clear_outside)(const Forward *job, int64_t first, int64_t count) {
+    const Geometry *g = job->geometry;
+    int64_t length = g->x.out * g->inner;
+    for (int64_t line = first; line < first + count; line++) {
+        int is_inside = line % g->y.out < job->live_y && line / g->y.out % g->z.out < job->live_z;
+        for (int64_t at = line * length + is_inside * job->live_x * g->inner; at < (line + 1) * length; at++) {
+            job->out[at] = 0;
+            if (job->argmax) job->argmax[at] = NO_INDEX;
+        }
+    }
 }
 
 OPH_INLINE int NAME(forward_task)(enum Mode mode, const Forward *shared, int64_t task) {
     const Forward job = *shared; /* local copies, which the stores below cannot alias */
     const Geometry g = *job.geometry;
     int64_t first = task * job.lines_per_task, count = min(job.lines_per_task, job.lines - first);
-    int64_t cells = count * job.pitch, out_length = g.x.out * g.inner;
+    int64_t cells = count * job.pitch, length = g.x.out * g.inner;
     _Alignas(64) char near[2 * BLOCK_BYTES];
+    REAL scales[BLOCK_BYTES / OPH_VECTOR_BYTES];
     int is_far = cells * sizeof(REAL) > BLOCK_BYTES;
     REAL *buffer = is_far ? malloc((mode == ARGMAX ? 2 : 1) * cells * sizeof(REAL)) : (REAL *)near;
     if (!buffer) return OPH_NO_MEMORY;
-    INDEX *indices = (INDEX *)buffer + cells;
+    Line lines = {buffer, (INDEX *)buffer + cells}, out = {job.out, job.argmax};
 
     /* All lines go through one pass and then the other, as an unaligned load stalls on fresh stores. */
-    int64_t y0 = first % g.y.out, z0 = first / g.y.out % g.z.out, plane = first / g.y.out / g.z.out;
-    for (int64_t i = 0, z = z0, y = y0; i < count; i++, NAME(next_line)(&g, &plane, &z, &y))
-        NAME(reduce_lines)(mode, &job, &g, plane, z, y, (Line){buffer + i * job.pitch, indices + i * job.pitch});
-
-    Line out = {job.out, job.argmax};
-    int64_t live_z = live_windows(&g.z), live_y = live_windows(&g.y), live_x = live_windows(&g.x);
-    int64_t end = (first + count) * out_length;
-    for (int64_t i = 0, z = z0, y = y0; i < count; i++, NAME(next_line)(&g, &plane, &z, &y)) {
-        Line line = {buffer + i * job.pitch, indices + i * job.pitch};
-        int64_t at = (first + i) * out_length, live = z < live_z && y < live_y ? live_x : 0;
-        REAL scale = mode == SUM ? job.divisors[z] * job.divisors[g.z.out + y] : 1;
-        const REAL *divisors = mode == SUM ? job.divisors + g.z.out + g.y.out : NULL;
-        if (g.x.kernel == 2) NAME(reduce_along)(mode, 2, &g, line, live, out, at, end, scale, divisors);
-        else if (g.x.kernel == 3) NAME(reduce_along)(mode, 3, &g, line, live, out, at, end, scale, divisors);
-        else NAME(reduce_along)(mode, g.x.kernel, &g, line, live, out, at, end, scale, divisors);
-        for (int64_t dead = at + live * g.inner; dead < at + out_length; dead++) {
-            job.out[dead] = 0;
-            if (mode == ARGMAX) job.argmax[dead] = NO_INDEX;
-        }
-    }
+    NAME(reduce_block)(mode, &job, &g, first, count, lines, scales);
+    const REAL *divisors = mode == SUM ? job.divisors + g.z.out + g.y.out : NULL;
+#define ALONG(taps, stride, inner) \
+    NAME(reduce_along)(mode, taps, stride, inner, lines, job.pitch, count, job.live_x, out, first * length, length, scales, divisors)
+    if (g.inner == 1 && g.x.kernel == 2 && g.x.stride == 2) ALONG(2, 2, 1);
+    else if (g.inner == 1 && g.x.kernel == 3 && g.x.stride == 2) ALONG(3, 2, 1);
+    else if (g.inner == 1 && g.x.kernel == 3 && g.x.stride == 1) ALONG(3, 1, 1);
+    else ALONG(g.x.kernel, g.x.stride, g.inner);
+#undef ALONG
+    if (job.live_z < g.z.out || job.live_y < g.y.out || job.live_x < g.x.out) NAME(clear_outside)(shared, first, count);
     if (is_far) free(buffer);
     return OPH_OK;
 }
@@ -263,7 +302,8 @@ static int NAME(forward)(const Geometry *g, enum Mode mode, const REAL *in, REAL
     int64_t padded = max(reach, g->x.pad + g->x.extent) * g->inner;
     int64_t pitch = (padded / LANES + 3) * LANES; /* room for the vectors that run past the end */
     int64_t lines = g->planes * g->z.out * g->y.out, per_task = max(1, BLOCK_BYTES / (pitch * sizeof(REAL)));
-    Forward job = {g, in, in + size, divisors, out, argmax, lines, per_task, padded, pitch};
+    Forward job = {g, in, in + size, divisors, out, argmax, lines, per_task, padded, pitch,
+                   live_windows(&g->z), live_windows(&g->y), live_windows(&g->x)};
     oph_task task = mode == SUM ? NAME(sum_task) : mode == MAX ? NAME(max_task) : NAME(argmax_task);
     return size ? oph_parallel_for(task, &job, (lines + per_task - 1) / per_task, size) : OPH_OK;
 }
@@ -341,6 +381,7 @@ static int NAME(backward)(const Geometry *g, const REAL *grad, REAL *in_grad, co
 #undef Line
 #undef Forward
 #undef Backward
+#undef KIND
 #undef REAL
 #undef INDEX
 #undef NO_INDEX

@@ -158,7 +158,13 @@ def plan_for(
     ctx: Context,
 ) -> Plan:
     """The plan that a call on such arrays would use. `ctx` serves an operator without inputs."""
-    key = (operator, absent, ctx if not specs else None, *specs, *exact_key(params, operator.runtime_fields))
+    key = (
+        operator,
+        absent,
+        ctx if not specs else None,
+        *specs,
+        *exact_key(params, operator.runtime_fields),
+    )
     plan: Plan | None = operator.host._plans.get(key)
     if plan is None:
         contexts = {spec.ctx for spec in specs} or {ctx}
