@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 C_SOURCES := $(shell find host builtin_ops -name '*.[ch]')
 
-.PHONY: demo test test-sanitized lint bench
+TORCH ?= torch
+
+.PHONY: demo test test-all test-sanitized lint bench
 
 # Installs the checkout in editable form, and again whenever the C or the packaging changes.
 .venv/installed: pyproject.toml setup.py host/ophost/build.py $(C_SOURCES)
@@ -20,6 +22,17 @@ demo: .venv/focal-installed
 test: .venv/focal-installed
 	$(BIN)/pytest -q -n auto
 
+.venv/bridges-installed: .venv/installed $(wildcard plugins/*/pyproject.toml)
+	$(BIN)/python -m pip install --quiet '$(TORCH)' jax
+	$(BIN)/python -m pip install --quiet --no-deps -e plugins/ophost-torch -e plugins/ophost-jax
+	touch $@
+
+# Also the bridges' tests and the scaffolds', for which it installs PyTorch and JAX.
+test-all: test .venv/bridges-installed
+	$(BIN)/pytest -q -n auto plugins/ophost-torch
+	$(BIN)/pytest -q -n auto plugins/ophost-jax
+	$(BIN)/pytest -q tests/integration
+
 # The hostile-input tests again, with numba's bounds checks on and the C under AddressSanitizer.
 test-sanitized: .venv/installed
 	$(BIN)/python tests/sanitized.py
@@ -32,3 +45,4 @@ lint: .venv/installed
 
 bench: .venv/installed
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/run.py $(ARGS)
+	$(BIN)/python benchmarks/scaling.py

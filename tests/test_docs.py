@@ -17,7 +17,9 @@ def test_examples_run(page, host, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text(), {"__name__": "__main__"}
     for example in EXAMPLE.finditer(text):
-        padding = "\n" * text.count("\n", 0, example.start(1))  # so that line numbers are the page's
+        padding = "\n" * text.count(
+            "\n", 0, example.start(1)
+        )  # so that line numbers are the page's
         exec(compile(padding + example[1], str(page), "exec"), namespace)
 
 

@@ -43,7 +43,7 @@ OPH_INLINE double scale_as_double(double scale) { return nextafter(scale, INFINI
 /* The loop of DEFINE_QUANTIZE in a third of the instructions that GCC finds for AVX2, which clamps
  * as it narrows. Returns how many elements it has done: it stops at a NaN or a far outlier. */
 OPH_INLINE int64_t quantize_vectors(const void *data, int source, uint8_t *out, int64_t count,
-                                    float zero, float scale, int is_signed) {
+                                    float zero, float scale, int is_signed, int8_t lowest) {
     int64_t done = 0;
 #if OPH_VECTOR_BYTES == 32
     for (; done + 32 <= count; done += 32) {
@@ -60,7 +60,7 @@ OPH_INLINE int64_t quantize_vectors(const void *data, int source, uint8_t *out, 
         /* A rounded product with just over a half sends halves away from zero. */
         const __m256i half = _mm256_set1_epi16(16385);
         a = _mm256_mulhrs_epi16(a, half), b = _mm256_mulhrs_epi16(b, half);
-        const __m256i bytes = is_signed ? _mm256_max_epi8(_mm256_packs_epi16(a, b), _mm256_set1_epi8(-127))
+        const __m256i bytes = is_signed ? _mm256_max_epi8(_mm256_packs_epi16(a, b), _mm256_set1_epi8(lowest))
                                         : _mm256_packus_epi16(a, b);
         const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
         _mm256_storeu_si256((void *)(out + done), _mm256_permutevar8x32_epi32(bytes, order));
@@ -80,9 +80,9 @@ OPH_INLINE int64_t quantize_vectors(const void *data, int source, uint8_t *out, 
         const Real low = 2 * job->lowest, high = 2 * job->highest;                  \
         int64_t i = 0;                                                              \
         if (source != FLOAT64 && low < 0)                                           \
-            i = quantize_vectors(data, source, out, count, 0, scale, 1);            \
+            i = quantize_vectors(data, source, out, count, 0, scale, 1, low / 2);       \
         else if (source != FLOAT64)                                                 \
-            i = quantize_vectors(data, source, out, count, zero, scale, 0);         \
+            i = quantize_vectors(data, source, out, count, zero, scale, 0, 0);      \
         for (; i < count; i++) {                                                    \
             Real x = ((Real)data[i] - zero) * scale;                                \
             x = x == x ? x : 0;                                                     \
@@ -98,7 +98,7 @@ DEFINE_QUANTIZE(quantize_float64, double, double, FLOAT64)
 DEFINE_QUANTIZE(quantize_int32, int32_t, float, INT32)
 
 /* out = (data - zero) * scale, rounded, from `lowest` up. NaN gives 0.
- * `lowest` is 0 for uint8, or -127 for int8, whose `zero` is 0. */
+ * A negative `lowest` means int8, whose `zero` is 0. */
 OPH_EXPORT int quantize(const void *data, int source, void *out, int lowest, int64_t count,
                         double zero, double scale) {
     const oph_task tasks[] = {

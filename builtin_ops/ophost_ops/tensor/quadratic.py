@@ -20,11 +20,20 @@ from ophost import (
 _BLOCK = 8192
 
 
+@kernel(inline=True, fastmath={"contract"})
+def _polynomial(x: float, a: float, b: float, c: float) -> float:
+    return (a * x + b) * x + c
+
+
 @kernel(fastmath={"contract"})
 def _value_block(block: int, data: Array, out: Array, a: float, b: float, c: float) -> None:
     x, y = data[block * _BLOCK : (block + 1) * _BLOCK], out[block * _BLOCK :]
-    for i in range(len(x)):
-        y[i] = (a * x[i] + b) * x[i] + c
+    if data.ctypes.data == out.ctypes.data:  # as two arrays, the compiler would use no vectors
+        for i in range(len(x)):
+            y[i] = _polynomial(y[i], a, b, c)
+    else:
+        for i in range(len(x)):
+            y[i] = _polynomial(x[i], a, b, c)
 
 
 @kernel
@@ -51,6 +60,7 @@ class _Polynomial(ArrayOp):
     c: Annotated[float, Param("The constant term.", runtime=True)] = 0.0
     widens_float16 = True
     writes_everything = True
+    same_shape = True
 
     def _number_type(self, data: Array) -> Any:
         # Integers are computed in float64 and truncated, so a coefficient of 0.5 counts.
