@@ -7,10 +7,10 @@ from typing import Any
 from ophost.array.creation import zeros
 from ophost.array.ndarray import NDArray, copy_of
 from ophost.array.spec import Spec
-from ophost.contract.saving import Guard, check_intact, save
+from ophost.contract.saving import Guard, check_intact, save, save_attributes
 from ophost.dispatch.gradient_arrays import checked_request, head_gradient, store_gradients
 from ophost.dispatch.tape import Leaf, Node, gradients, leaf_of
-from ophost.errors import ContractError, GradientError, InputError, ParameterError, ShapeError
+from ophost.errors import ContractError, GradientError, InputError, ShapeError
 from ophost.registry.host import current_host
 from ophost.runtime.modes import ModeScope, this_thread
 
@@ -85,18 +85,19 @@ def mark_variables(
     if not len(arrays) == len(buffers) == len(requests):
         raise InputError("each variable needs one gradient array and one request")
     for array, buffer, request in zip(arrays, buffers, requests, strict=True):
+        if not isinstance(array, NDArray) or not isinstance(buffer, NDArray):
+            raise InputError("variables and gradients should be NDArrays. Use nd.array().")
         if buffer.shape != array.shape:
             raise ShapeError(f"the gradient array should be {array.shape}, but is {buffer.shape}")
-        array._entry = None
-        if checked_request(request) != "null":
+        if checked_request(request) == "null":
+            array._entry = None
+        else:
             Leaf(array, buffer, request)
 
 
 def attach_grad(array: NDArray, grad_req: str = "write", stype: str | None = None) -> None:
     """Have `backward` compute this array's gradient, into `grad`. Detaches it from any tape."""
-    if stype not in (None, "default"):
-        raise ParameterError(f"stype should be 'default', but is {stype!r}")
-    mark_variables(array, zeros(array.shape, array.context, array.dtype), grad_req)
+    mark_variables(array, zeros(array.shape, array.context, array.dtype, stype), grad_req)
 
 
 def attached_grad(array: NDArray) -> NDArray | None:
@@ -199,9 +200,14 @@ class Function:
 
     def __call__(self, *inputs: Any) -> Any:
         arrays = [each for each in inputs if isinstance(each, NDArray)]
+        for group in inputs:
+            if isinstance(group, (list, tuple)):
+                for member in group:
+                    if isinstance(member, NDArray):
+                        member._refuse_to_leave_tape("giving a Function a list with")
         parents = [array._entry for array in arrays]
         is_recorded = is_recording() and any(parents)
-        if is_recorded and self._is_used:
+        if self._is_used:  # even an unrecorded call would replace what backward reads
             raise GradientError(f"a {type(self).__name__} holds one call's state. Make a new one.")
         with ModeScope(False, None):
             result = self.forward(
@@ -209,8 +215,11 @@ class Function:
             )
         if not all(isinstance(each, NDArray) for each in _listed(result)):
             raise ContractError(f"{type(self).__name__}.forward should return NDArrays")
-        # New wrappers, as forward may have kept its own. An input that it returns is read-only.
-        outputs = [each._rewrapped() if each.writable else each._copy() for each in _listed(result)]
+        outputs: list[NDArray] = []
+        for each in _listed(result):
+            # A new wrapper, as forward may have kept its own. A returned input is read-only.
+            is_own = each.writable and all(each._storage is not y._storage for y in outputs)
+            outputs.append(each._rewrapped() if is_own else each._copy())
         if is_recorded:
             self._is_used = True
             guards: list[Guard] = []
@@ -218,9 +227,12 @@ class Function:
                 save(each, f"saved_tensors[{index}]", guards) if isinstance(each, NDArray) else each
                 for index, each in enumerate(self.saved_tensors)
             )
+            save_attributes(self, [*arrays, *outputs], guards)
             pullback = functools.partial(self._pullback, [x._spec for x in arrays], guards)
             Node(type(self).__name__, pullback, parents, parents, outputs, current_host())
-        return outputs[0] if isinstance(result, NDArray) else type(result)(outputs)
+        if isinstance(result, NDArray):
+            return outputs[0]
+        return outputs if isinstance(result, list) else tuple(outputs)
 
     def _pullback(
         self,

@@ -1,5 +1,6 @@
 """A gradient is right, or it is an error."""
 
+import copy
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -34,6 +35,8 @@ def test_modes_nest_and_are_per_thread():
         (lambda x: x.as_in_context(ophost.cpu(1)) * 2, [2, 2, 2]),
         (lambda x: np.arange(3) * x, [0, 1, 2]),
         (lambda x: x, [1, 1, 1]),
+        (lambda x: copy.copy(x) * copy.deepcopy(x), [2, 4, 6]),
+        (lambda x: x * np.size(x) + np.ones_like(x), [3, 3, 3]),
     ],
 )
 def test_gradients(function, expected):
@@ -65,7 +68,14 @@ def test_in_place_changes_that_would_mislead_the_tape_are_refused():
 
 
 @pytest.mark.parametrize(
-    "leave", [np.exp, np.asarray, np.sum, np.from_dlpack, nd.array, lambda x: nd.array([x, x])]
+    "leave",
+    [
+        *(np.exp, np.asarray, np.sum, np.from_dlpack, nd.array),
+        lambda x: nd.array([x, x]),
+        lambda x: nd.zeros((1, 1)).__setitem__(..., [x]),
+        lambda x: nd.negative(x, out=np.zeros(1, "float32")),
+        lambda x: type("First", (autograd.Function,), {"forward": lambda _, xs: xs[0]})()([x]),
+    ],
 )
 def test_numpy_does_not_lose_a_gradient_silently(leave):
     x = variable([1])
@@ -141,9 +151,24 @@ def test_function():
         y = square(x)
         with pytest.raises(ophost.GradientError, match="Make a new one"):
             square(x)
+    with pytest.raises(ophost.GradientError, match="Make a new one"):
+        square(x + 1)
     x[:] = 10
     with pytest.raises(ophost.GradientError, match="overwritten"):
         y.backward()
+
+
+def test_threads_that_share_a_weight_lose_no_gradient():
+    weight = variable(np.zeros(200_000), "add")
+
+    def work(_):
+        with autograd.record():
+            y = weight.reshape(-1)
+        y.backward()
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(work, range(400)))
+    assert (weight.grad.asnumpy() == 400).all()
 
 
 def test_threads_record_side_by_side():

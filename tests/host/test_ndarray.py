@@ -42,12 +42,41 @@ def test_creation():
         (lambda: nd.zeros((2, -1)), ophost.ShapeError),
         (lambda: nd.zeros((10**6, 10**9)), ophost.AllocationError),
         (lambda: nd.zeros(1, ophost.gpu()), ophost.DeviceError),
+        (lambda: nd.zeros(1, stype="dense"), ophost.ParameterError),
+        (lambda: nd.ones(2, out=nd.ones(3)), ophost.ShapeError),
+        (lambda: nd.full(1, None), ophost.DTypeError),
+        (lambda: nd.full(1, "one"), ophost.DataError),
+        (lambda: nd.full(1, 300, dtype="int8"), ophost.DataError),
+        (lambda: nd.arange(1e30), ophost.AllocationError),
+        (lambda: nd.linspace(0, 1, -1), ophost.ShapeError),
+        (lambda: nd.moveaxis(nd.ones(1), 0, 1), ophost.ParameterError),
+        (lambda: nd.ones(2).reshape(2.0), ophost.ShapeError),
+        (lambda: ophost.random.seed(0.5), ophost.ParameterError),
         (lambda: ophost.gluon, ophost.UnsupportedError),
     ],
 )
 def test_refusals(make, error):
     with pytest.raises(error):
         make()
+
+
+def test_creation_into_out(x):
+    assert nd.full((2, 3), 7, out=x) is x and nd.zeros(3, out=x[0]).shape == (3,)
+    nd.ones(1, out=x[1, 2])
+    assert listed(x) == [[0, 0, 0], [7, 7, 1]]
+
+
+def test_an_alias_of_a_dtype_does_not_spread():
+    assert nd.from_numpy(np.zeros(1237, np.longlong)).dtype is np.int64
+    assert nd.zeros(1237, dtype="int64").dtype is np.int64
+
+
+def test_a_numpy_integer_is_a_seed():
+    def draw(seed):
+        ophost.random.seed(seed)
+        return listed(nd.Dropout(nd.ones(64), mode="always"))
+
+    assert draw(np.int64(5)) == draw(5) != draw(6)
 
 
 def test_arithmetic(x):
@@ -81,7 +110,8 @@ def test_indexing(x):
     assert listed(x[x.asnumpy() > 3]) == [4, 5]
     assert x[None, ..., ::-1].shape == (1, 2, 3) and x[5:].shape == (0, 3)
     assert [listed(row) for row in x] == listed(x)
-    for key in (2, (0, 0, 0), nd.array([7]), nd.array([np.nan]), np.array([True]), "a"):
+    slices = np.s_[::0, :0.5]
+    for key in (2, (0, 0, 0), nd.array([7]), nd.array([np.nan]), np.array([True]), "a", *slices):
         with pytest.raises(ophost.BoundsError):
             x[key]
         with pytest.raises(ophost.BoundsError):

@@ -177,6 +177,74 @@ def test_first_use_from_many_threads(install):
     assert results == [1] * 8 and sys.modules["acme"].CALLS == [1]
 
 
+def test_a_hook_may_import_a_module_that_is_calling_an_operator(install, host):
+    ops = "from ophost import nd\nTWO = (nd.ones(1) + 1).asscalar()"
+    hook = "import ophost\ndef ophost_operators():\n    from acme.ops import Add\n"
+    install(
+        "acme-ops",
+        "acme = acme.plugin",
+        acme__plugin=hook + "    return [ophost.Operator('plus', Add)]",
+        acme__ops=ops + ADDER.format(decorator="", amount="TWO"),
+    )
+    importlib.import_module("acme.ops")
+    assert add(host, "plus") == 2 and host.failures == []
+
+
+def test_a_hook_may_import_a_module_that_another_thread_is_importing(install, tmp_path):
+    install(
+        "acme-ops",
+        "acme = acme.plugin",
+        acme__plugin="import acme\ndef ophost_kernels():\n"
+        "    acme.in_hook.set()\n    __import__('acme.ops')",
+        acme____init__="import threading\nin_hook, in_ops = threading.Event(), threading.Event()",
+        acme__ops="import acme, ophost\nacme.in_ops.set()\nacme.in_hook.wait()\n"
+        "ONE = ophost.nd.ones(1) * 1" + adder("plus", "ONE.asscalar()"),
+    )
+    code = """
+        import faulthandler, threading, acme, ophost
+        faulthandler.dump_traceback_later(120, exit=True)
+        threading.Thread(target=__import__, args=["acme.ops"]).start()
+        acme.in_ops.wait()
+        print(ophost.nd.plus(ophost.nd.ones(1)).asscalar(), ophost.current_host().failures)
+    """
+    assert run_python(code, tmp_path) == "2.0 []"
+
+
+def test_a_hook_that_calls_an_operator_claims_no_other_plugins_kernels(install):
+    kernel = "[ophost.Kernel('plus', lambda op, data: data + 5)]"
+    install("a-ops", first="import ophost\ndef ophost_operators(): ophost.nd.ones(1) + 1")
+    install("b-ops", second=adder("plus", 1) + f"def ophost_kernels(): return {kernel}")
+    with Host() as host:
+        assert add(host, "plus") == 5
+
+
+def test_loading_goes_on_after_ctrl_c(install):
+    interrupt = "ERRORS = [KeyboardInterrupt]\ndef ophost_kernels():\n"
+    install("acme-ops", acme=adder("plus", 1) + interrupt + "    if ERRORS: raise ERRORS.pop()")
+    host = Host()
+    with pytest.raises(KeyboardInterrupt):
+        host.operators()
+    assert add(host, "plus") == 1 and host.failures == []
+
+
+def test_a_plugin_that_is_named_twice_is_loaded_once(install):
+    install("acme-ops", acme=adder("plus", 1) + "CALLS = []\ndef ophost_kernels(): CALLS.append(1)")
+    module = importlib.import_module("acme")
+    host = Host(["acme", module])
+    assert add(host, "plus") == 1 and host.failures == [] and module.CALLS == [1]
+
+
+def test_reloading_a_plugins_module_replaces_its_operators(install, host, tmp_path):
+    install("acme-ops", acme=adder("plus", 1))
+    assert nd.plus(np.zeros(1)) == 1
+    (tmp_path / "acme.py").write_text(adder("plus", 200))
+    importlib.reload(sys.modules["acme"])
+    assert nd.plus(np.zeros(1)) == add(host, "plus") == add(Host(), "plus") == 200
+    assert host.describe("plus").provider == "acme-ops"
+    host.unregister("plus")
+    assert "plus" not in host.operators()
+
+
 def test_hosts_do_not_affect_each_other():
     first, second = Host(), Host()
     with first:

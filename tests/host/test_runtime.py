@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sysconfig
-import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -34,19 +34,13 @@ class TestMemoryPool:
             pool.empty((size,), FLOAT)
             assert pool.idle_bytes <= pool.limit
 
-    def test_calls_with_ever_new_shapes_and_parameters_keep_memory_flat(self, host):
-        classic("sq", square_forward, __init__=lambda self, n: None)
-        tracemalloc.start()
-        try:
-            peaks = []
-            for start in (0, 4100):
-                tracemalloc.reset_peak()
-                for n in range(start, start + 4100):
-                    nd.sq(nd.ones(1), n=n)
-                peaks.append(tracemalloc.get_traced_memory()[1])
-        finally:
-            tracemalloc.stop()
-        assert peaks[1] < 1.1 * peaks[0]
+    def test_calls_with_ever_new_shapes_and_parameters_keep_memory_flat(self, host, monkeypatch):
+        monkeypatch.setattr("ophost.dispatch.keys._MOST_ENTRIES", 16)
+        alive = weakref.WeakSet()
+        classic("sq", square_forward, __init__=lambda self, n: alive.add(self))
+        for n in range(100):
+            nd.sq(nd.ones(1 + n % 7), n=n)
+            assert 0 < len(alive) <= 2 * 16  # a prop for each entry of the two caches
 
 
 @kernel

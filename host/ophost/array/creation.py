@@ -9,7 +9,7 @@ import numpy as np
 from ophost.array.ndarray import NDArray, borrow, copy_of, from_user
 from ophost.array.spec import Spec, spec_of
 from ophost.array.storage import Storage
-from ophost.errors import DataError, DTypeError, ParameterError, ShapeError
+from ophost.errors import AllocationError, DataError, DTypeError, ParameterError, ShapeError
 from ophost.runtime.context import Context, as_context
 from ophost.runtime.dtypes import FLOAT32, Array, DType, as_dtype
 
@@ -63,28 +63,60 @@ def _refuse_changed_integers(source: Array, converted: Array) -> None:
         )
 
 
-def zeros(shape: ShapeLike, ctx: Context | None = None, dtype: Any = None) -> NDArray:
+def zeros(
+    shape: ShapeLike,
+    ctx: Context | None = None,
+    dtype: Any = None,
+    stype: str | None = None,
+    *,
+    out: NDArray | None = None,
+    name: str | None = None,
+) -> NDArray:
     """An array of zeros, float32 by default."""
+    if stype not in (None, "default"):
+        raise ParameterError(f"stype should be 'default', but is {stype!r}")
+    if out is not None:
+        return full(shape, 0, ctx, dtype, out)
     spec = _spec(shape, ctx, dtype)
     return NDArray(spec.zeros(), spec, Storage())
 
 
-def empty(shape: ShapeLike, ctx: Context | None = None, dtype: Any = None) -> NDArray:
+def empty(
+    shape: ShapeLike, ctx: Context | None = None, dtype: Any = None, stype: str | None = None
+) -> NDArray:
     """An array to be filled. It holds zeros, never what its memory held before."""
-    return zeros(shape, ctx, dtype)
+    return zeros(shape, ctx, dtype, stype)
 
 
-def full(shape: ShapeLike, val: float, ctx: Context | None = None, dtype: Any = None) -> NDArray:
-    """An array with `val` everywhere, float32 by default."""
+def full(
+    shape: ShapeLike,
+    val: float,
+    ctx: Context | None = None,
+    dtype: Any = None,
+    out: NDArray | None = None,
+) -> NDArray:
+    """An array with `val` everywhere, float32 by default. `out` keeps its own dtype and context."""
     spec = _spec(shape, ctx, dtype)
-    result = NDArray(spec.empty(), spec, Storage())
-    result._assign(val)
-    return result
+    if out is None:
+        out = NDArray(spec.empty(), spec, Storage())
+        out._assign(val)
+    elif out.shape != spec.shape:
+        raise ShapeError(f"out should be {spec.shape}, but is {out.shape}")
+    else:
+        out[:] = val  # which the tape sees
+    return out
 
 
-def ones(shape: ShapeLike, ctx: Context | None = None, dtype: Any = None) -> NDArray:
+def ones(
+    shape: ShapeLike,
+    ctx: Context | None = None,
+    dtype: Any = None,
+    *,
+    out: NDArray | None = None,
+    name: str | None = None,
+) -> NDArray:
     """An array of ones, float32 by default."""
-    return full(shape, 1, ctx, dtype)
+    return full(shape, 1, ctx, dtype, out)
 
 
 def arange(
@@ -101,8 +133,11 @@ def arange(
         start, stop = 0, start
     if step == 0 or repeat < 1 or not np.isfinite([start, stop, step]).all():
         raise ParameterError(f"arange cannot go from {start} to {stop} by {step}, {repeat} times")
-    values = np.arange(start, stop, step)
-    values = values.repeat(repeat) if repeat > 1 else values
+    try:
+        values = np.arange(start, stop, step)
+        values = values.repeat(repeat) if repeat > 1 else values
+    except (MemoryError, ValueError) as error:
+        raise AllocationError(f"arange from {start} to {stop} by {step} is too long") from error
     return copy_of(values, as_context(ctx), _dtype_or_default(dtype))
 
 
@@ -115,7 +150,8 @@ def linspace(
     dtype: Any = None,
 ) -> NDArray:
     """`num` evenly spaced numbers, float32 by default."""
-    values = np.linspace(start, stop, num, endpoint=endpoint)
+    (count,) = _spec((num,), ctx, dtype).shape
+    values = np.linspace(start, stop, count, endpoint=endpoint)
     return copy_of(values, as_context(ctx), _dtype_or_default(dtype))
 
 

@@ -1,5 +1,6 @@
 """NumPy's indexing with MXNet's conventions, and the rules of `reshape`."""
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -8,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from ophost.array.ndarray import NDArray, copy_of
-from ophost.errors import BoundsError, ShapeError
+from ophost.errors import BoundsError, OphostError, ShapeError
 from ophost.runtime.dtypes import Array, Shape
+
+_REFUSALS = (IndexError, TypeError, ValueError, OverflowError)  # all NumPy's, for a bad key
 
 
 def numpy_key(key: Any) -> tuple[Any, ...]:
@@ -57,8 +60,8 @@ def read(array: NDArray, key: Any) -> NDArray:
         part = data[items]
         if part.ndim == 0:  # MXNet has no scalars: one element is a view of shape (1,)
             part = data[(*items, None)]
-    except IndexError as error:
-        raise BoundsError(f"{error}; the array has shape {array.shape}") from None
+    except _REFUSALS as error:
+        raise _bad_key(error, array) from None
     if may_be_view and part.flags.c_contiguous:
         return array._view(part)
     return copy_of(part, array.context)
@@ -75,8 +78,14 @@ def write(array: NDArray, key: Any, value: Any) -> None:
         if len(items) == array.ndim and all(isinstance(i, int | np.integer) for i in items):
             items = (*items, None)  # so that one element takes a value of shape (1,)
         array._assign(value, items)
-    except IndexError as error:
-        raise BoundsError(f"{error}; the array has shape {array.shape}") from None
+    except _REFUSALS as error:
+        raise _bad_key(error, array) from None
+
+
+def _bad_key(error: Exception, array: NDArray) -> Exception:
+    if isinstance(error, OphostError):
+        return error
+    return BoundsError(f"{error}; the array has shape {array.shape}")
 
 
 def reshaped(shape: Shape, target: Sequence[int], reverse: bool = False) -> Shape:
@@ -88,32 +97,36 @@ def reshaped(shape: Shape, target: Sequence[int], reverse: bool = False) -> Shap
     >>> reshaped((2, 3, 4), (0, -3)), reshaped((2, 3, 4), (-4, 1, -1, -2))
     ((2, 12), (1, 2, 3, 4))
     """
-    problem = ShapeError(f"cannot reshape {shape} to {tuple(target)}")
+    try:
+        return _reshaped(tuple(shape), tuple(map(operator.index, target)), bool(reverse))
+    except (StopIteration, TypeError, ValueError):
+        raise ShapeError(f"cannot reshape {shape} to {tuple(target)}") from None
+
+
+@functools.lru_cache(maxsize=1024)
+def _reshaped(shape: Shape, target: Shape, reverse: bool) -> Shape:
     step = -1 if reverse else 1
     source, codes = iter(shape[::step]), iter(target[::step])
     result: list[int] = []
-    try:
-        for code in codes:
-            if code == 0:
-                result.append(next(source))
-            elif code == -2:
-                result += source
-            elif code == -3:
-                result.append(next(source) * next(source))
-            elif code == -4:
-                result += _fill([next(codes), next(codes)], next(source), problem)
-            else:
-                result.append(operator.index(code))
-                next(source, None)
-    except StopIteration:
-        raise problem from None
-    return tuple(_fill(result, math.prod(shape), problem)[::step]) or (1,)
+    for code in codes:
+        if code == 0:
+            result.append(next(source))
+        elif code == -2:
+            result += source
+        elif code == -3:
+            result.append(next(source) * next(source))
+        elif code == -4:
+            result += _fill([next(codes), next(codes)], next(source))
+        else:
+            result.append(code)
+            next(source, None)
+    return tuple(map(int, _fill(result, math.prod(shape))[::step])) or (1,)
 
 
-def _fill(extents: list[int], size: int, problem: ShapeError) -> list[int]:
+def _fill(extents: list[int], size: int) -> list[int]:
     known = math.prod(extent for extent in extents if extent != -1)
     if extents.count(-1) == 1 and known > 0:
         extents[extents.index(-1)] = size // known
     if min(extents, default=0) < 0 or math.prod(extents) != size:
-        raise problem
+        raise ValueError(extents)
     return extents

@@ -9,7 +9,14 @@ from numpy import ndarray  # looking it up on NumPy's module each time is slow
 
 from ophost.array.spec import Spec, spec_of
 from ophost.array.storage import Storage
-from ophost.errors import DTypeError, GradientError, ReadOnlyError, ShapeError
+from ophost.errors import (
+    DataError,
+    DTypeError,
+    GradientError,
+    OphostError,
+    ReadOnlyError,
+    ShapeError,
+)
 from ophost.runtime.context import CPU, Context
 from ophost.runtime.dtypes import TYPE_CODES, Array, Shape, as_dtype
 from ophost.runtime.modes import this_thread
@@ -102,16 +109,17 @@ class NDArray:
 
     def _assign(self, value: Any, index: Any = ...) -> None:
         """Write `value`, broadcast and cast, past the tape."""
-        if type(value) is not ndarray and isinstance(value, NDArray):  # the first is quicker
-            value = value._data
+        if type(value) is not ndarray:
+            if isinstance(value, NDArray):
+                value = value._data
+            elif value is None:  # which NumPy would write as NaN
+                raise DTypeError("cannot assign None to an array")
         try:
             self._data[index] = value
-        except ValueError:
-            target = self._for_writing()[index]
-            source = np.asarray(value, target.dtype)
-            raise ShapeError(
-                f"cannot assign values of shape {source.shape} to shape {target.shape}"
-            ) from None
+        except (ValueError, TypeError, OverflowError) as error:
+            if isinstance(error, OphostError):
+                raise
+            raise _unassignable(value, self._for_writing()[index]) from None
         self._storage.version += 1
 
     def _refuse_to_leave_tape(self, way: str) -> None:
@@ -173,6 +181,14 @@ class NDArray:
         __abs__ = __neg__
 
 
+def _unassignable(value: Any, target: Array) -> OphostError:
+    try:
+        source = np.asarray(value, target.dtype)
+    except (ValueError, TypeError, OverflowError) as error:
+        return DataError(f"cannot assign {value!r:.80} to a {target.dtype} array: {error}")
+    return ShapeError(f"cannot assign values of shape {source.shape} to shape {target.shape}")
+
+
 def read_only_view(data: Array) -> Array:
     view = data.view()
     view.setflags(False)  # type: ignore[call-arg]  # by position, which is twice as quick
@@ -187,19 +203,25 @@ def copy_of(data: Array, ctx: Context, dtype: Any = None) -> NDArray:
     return NDArray(copy, spec, Storage())
 
 
+def share(data: Array) -> NDArray | None:
+    """Wrap the user's very array for one call. None if kernels could not read it as it is."""
+    flags, shape, dtype = data.flags, data.shape, data.dtype
+    if not (flags.c_contiguous and flags.aligned and shape and dtype in TYPE_CODES):
+        return None
+    storage = Storage()
+    storage.exposed = True
+    return NDArray(data, spec_of(shape, dtype, CPU), storage)
+
+
 def borrow(data: Array) -> NDArray:
     """Wrap the user's own array, copying it only if kernels could not read it as it is."""
-    if type(data) is not np.ndarray:
+    if type(data) is not ndarray:
         if hasattr(data, "mask"):
             raise DTypeError("a masked array would lose its mask. Pass its filled() values.")
         data = np.asarray(data)
-    flags = data.flags
-    if not (data.dtype in TYPE_CODES and data.ndim and flags.c_contiguous and flags.aligned):
-        return copy_of(data, CPU, as_dtype(data.dtype))
     # A view of our own, since the user may give theirs another shape or dtype in place.
-    array = NDArray(data.view(), spec_of(data.shape, data.dtype, CPU), Storage())
-    array._storage.exposed = True
-    return array
+    array = share(data.view())
+    return copy_of(data, CPU, as_dtype(data.dtype)) if array is None else array
 
 
 def from_user(data: Array) -> NDArray:

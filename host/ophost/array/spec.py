@@ -3,7 +3,7 @@
 import functools
 
 from ophost.runtime.context import Context
-from ophost.runtime.dtypes import DType, Shape
+from ophost.runtime.dtypes import DType, Shape, as_dtype
 
 
 class Spec:
@@ -15,8 +15,9 @@ class Spec:
     __slots__ = ("ctx", "dtype", "empty", "shape", "zeros")
 
     def __init__(self, shape: Shape, dtype: DType, ctx: Context) -> None:
-        self.shape, self.dtype, self.ctx = shape, dtype, ctx
-        self.empty, self.zeros = ctx.device.allocators(shape, dtype)
+        # `np.longlong` equals int64 as a key, but is another class.
+        self.shape, self.dtype, self.ctx = shape, as_dtype(dtype), ctx
+        self.empty, self.zeros = ctx.device.allocators(shape, self.dtype)
 
 
 spec_of = functools.lru_cache(maxsize=4096)(Spec)

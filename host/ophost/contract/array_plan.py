@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from sys import getrefcount
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,13 +15,18 @@ from ophost.array.storage import Storage
 from ophost.contract.call import Call
 from ophost.contract.inference import PartialShape, fits
 from ophost.contract.plan import Gradients, Plan
-from ophost.errors import ContractError
+from ophost.errors import ContractError, ReadOnlyError
 from ophost.runtime.context import Allocator, Context
 from ophost.runtime.dtypes import FLOAT16, FLOAT32, Array, DType
 from ophost.runtime.memory import SMALLEST_POOLED
 
 if TYPE_CHECKING:
     from ophost.contract.array_op import ArrayOp
+
+# An operator may return memory that lives on: a state, a table from `prepare`, a buffer that it
+# reuses, or another of its results. Reference counts tell: this is the count of an item that only
+# its list holds, and of a base that only one view holds, while `getrefcount` looks at it.
+_HELD_ONCE = 2
 
 
 class ArrayPlan(Plan):
@@ -103,33 +109,45 @@ class ArrayPlan(Plan):
         else:
             results = op.forward(*arrays, call=Call(self, is_train, keep, self._offer(inputs, out)))
 
-        if self._widens and self._has_states:
-            count = len(self.names.states)
-            for state, wide in zip(inputs[-count:], arrays[-count:], strict=True):
-                state._assign(wide)
-        if type(results) is not tuple:
-            results = tuple(results) if isinstance(results, (list, tuple)) else (results,)
+        if self._has_states:
+            self._store_states(arrays, inputs)
+        results = [*results] if isinstance(results, (tuple, list)) else [results]
         if len(results) != len(self.out_specs):
             wanted = ", ".join(self.names.outputs)
             raise ContractError(f"forward should return {wanted}, but gave {len(results)} values")
-        outputs = [self._accept(0, results[0], inputs, out)]
+        outputs = [self._accept(0, results, inputs, out)]
         count = len(results) if keep else self.visible
         if count > 1:
             for index in range(1, count):
-                outputs.append(self._accept(index, results[index], inputs, out))
-            if out is None:
-                _separate(outputs)
+                outputs.append(self._accept(index, results, inputs, out))
         return outputs
 
     def _arrange(self, arrays: list[Any], inputs: Sequence[NDArray]) -> list[Any]:
         """Make the states writable, widen float16, and put None for the inputs left out."""
         for index in range(self.arguments, len(inputs)):
-            arrays[index] = inputs[index]._for_writing()
+            state = inputs[index]
+            try:
+                arrays[index] = state._for_writing()
+            except ReadOnlyError:  # no fault yet, as many calls only read their states
+                arrays[index] = state._copy()._data
         if self._widens:
             arrays = [self._widen(data) for data in arrays]
         for position in self._gaps:
             arrays.insert(position, None)
         return arrays
+
+    def _store_states(self, arrays: list[Any], inputs: Sequence[NDArray]) -> None:
+        """Write back the states of which forward had a copy."""
+        for index in range(self.arguments - len(inputs), 0):
+            state, data = inputs[index], arrays[index]
+            if data is state._data:
+                continue
+            if state.writable:
+                state._assign(data)
+            elif not np.array_equal(data, state._data, equal_nan=True):
+                raise ReadOnlyError(
+                    f"this call updates {self.names.states[index]}, which is read-only"
+                )
 
     def _widen(self, data: Array) -> Array:
         if data.dtype != FLOAT16:
@@ -155,10 +173,15 @@ class ArrayPlan(Plan):
         return buffers
 
     def _accept(
-        self, index: int, result: Any, inputs: Sequence[NDArray], out: Sequence[NDArray] | None
+        self,
+        index: int,
+        results: list[Any],
+        inputs: Sequence[NDArray],
+        out: Sequence[NDArray] | None,
     ) -> NDArray:
         """Wrap a result, copying it unless the memory is the result's alone."""
-        spec = self.out_specs[index]
+        is_unshared = getrefcount(results[index]) == _HELD_ONCE
+        result, spec = results[index], self.out_specs[index]
         if (
             type(result) is not ndarray
             or spec is None
@@ -174,7 +197,7 @@ class ArrayPlan(Plan):
             return out[index]
         # A view of an input is read-only, as the input is.
         if result.flags.carray:
-            if not self._has_states or not _is_among(result, inputs[self.arguments :]):
+            if is_unshared and (result.base is None or getrefcount(result.base) == _HELD_ONCE):
                 return NDArray(result, spec, Storage())
         elif self.prop.returns_view and result.flags.c_contiguous:
             source = inputs[0]
@@ -182,6 +205,7 @@ class ArrayPlan(Plan):
                 view = result.view()
                 view.setflags(write=source.writable)
                 return source._view(view)
+        results[index] = None  # a later result may now have the memory to itself
         return copy_of(result, self.ctx)
 
     def backward(
@@ -209,7 +233,7 @@ class ArrayPlan(Plan):
         else:
             results = op.backward(*arrays)
 
-        results = list(results) if isinstance(results, (tuple, list)) else [results]
+        results = [*results] if isinstance(results, (tuple, list)) else [results]
         if len(results) != self.arguments + len(self._gaps):
             raise ContractError(
                 f"backward should return a gradient or None for each of {', '.join(op.arguments)}"
@@ -218,8 +242,8 @@ class ArrayPlan(Plan):
         for position in reversed(self._gaps):
             del results[position]
         grads: Gradients = []
-        for index, result in enumerate(results):
-            grads.append(self._accept_gradient(index, result, results) if wanted[index] else None)
+        for index in range(self.arguments):
+            grads.append(self._accept_gradient(index, results) if wanted[index] else None)
         return grads
 
     def _widen_need(self, need: Any) -> Any:
@@ -227,12 +251,10 @@ class ArrayPlan(Plan):
             return [self._widen(member) for member in need]
         return None if need is None else self._widen(need)
 
-    def _accept_gradient(self, index: int, result: Any, all_results: list[Any]) -> NDArray:
-        spec = self.in_specs[index]
-        if type(result) is not ndarray or (result.shape, result.dtype) != (
-            spec.shape,
-            spec.dtype,
-        ):
+    def _accept_gradient(self, index: int, results: list[Any]) -> NDArray:
+        is_unshared = getrefcount(results[index]) == _HELD_ONCE
+        result, spec = results[index], self.in_specs[index]
+        if type(result) is not ndarray or result.shape != spec.shape or result.dtype != spec.dtype:
             name = self.names.arguments[index]
             if result is None:
                 raise ContractError(
@@ -241,37 +263,22 @@ class ArrayPlan(Plan):
                 )
             result = _checked(result, f"the gradient of {name}", spec.shape, self.in_dtypes[index])
             result = result.astype(spec.dtype, copy=False)
-        data = result if result.flags.c_contiguous else copy_of(result, self.ctx)._data
+        flags = result.flags
+        if flags.c_contiguous and not flags.writeable:  # an array that backward was given
+            return NDArray(result, spec, Storage())
+        is_unshared &= result.base is None or getrefcount(result.base) == _HELD_ONCE
+        if not (is_unshared and flags.carray):
+            result, results[index] = copy_of(result, self.ctx)._data, None
         storage = Storage()
-        if data.nbytes >= SMALLEST_POOLED and data.flags.carray and len(all_results) < 10:
-            owners = [_owner(each) for each in all_results if isinstance(each, np.ndarray)]
-            storage.is_spare = sum(owner is _owner(data) for owner in owners) <= 1
-        return NDArray(read_only_view(data), spec, storage)
-
-
-def _owner(data: Array) -> object:
-    return data.base if isinstance(data.base, ndarray) else data
-
-
-def _is_among(data: Array, arrays: Sequence[NDArray]) -> bool:
-    owner = _owner(data)
-    return any(owner is _owner(array._data) for array in arrays)
+        if result.nbytes >= SMALLEST_POOLED:
+            storage.is_spare = True
+        return NDArray(read_only_view(result), spec, storage)
 
 
 def _may_overlap(one: NDArray, other: NDArray) -> bool:
     first, second = one._storage, other._storage
     is_possible = first is second or first.exposed or second.exposed
     return is_possible and np.may_share_memory(one._data, other._data)
-
-
-def _separate(arrays: list[Any]) -> None:
-    """Copy each array that shares its memory with an earlier one."""
-    owners = set()
-    for index, array in enumerate(arrays):
-        owner = id(_owner(array._data))
-        if owner in owners:
-            arrays[index] = array._copy()
-        owners.add(owner)
 
 
 def _checked(result: Any, what: str, shape: PartialShape, dtype: DType) -> Array:

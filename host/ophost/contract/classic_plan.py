@@ -4,6 +4,7 @@
 loops, as a comprehension is a function call in Python 3.11.
 """
 
+import copy
 import inspect
 from collections.abc import Callable, Sequence
 from itertools import compress
@@ -30,7 +31,10 @@ _SIGNATURES = {
 class _Adapter:
     """Calls a CustomOp whose methods cannot take their arguments by position."""
 
+    __slots__ = ("__dict__", "backward", "forward")
+
     def __init__(self, op: Any) -> None:
+        self.__dict__ = getattr(op, "__dict__", {})  # so that what it keeps is guarded
         self.forward, self.backward = (_by_position(op, method) for method in _SIGNATURES)
 
 
@@ -59,7 +63,22 @@ def _by_position(op: Any, method: str) -> Callable[..., Any]:
     return function if accepts(*names) else refuse
 
 
+def _unshared(op: Any, prop: "CustomOpProp") -> Any:
+    """`op`, or a copy if what it keeps for backward could land on the prop, which calls share.
+
+    MXNet makes a prop for each call, so one may be its own operator, hold it, or be held by it.
+    """
+    holders = [name for name, value in getattr(op, "__dict__", {}).items() if value is prop]
+    if not holders and not any(op is value for value in (prop, *vars(prop).values())):
+        return op
+    own = copy.copy(op)
+    vars(own).update(dict.fromkeys(holders, copy.copy(prop)))
+    return own
+
+
 class ClassicPlan(Plan):
+    has_open_state = True
+
     def __init__(self, name: str, prop: "CustomOpProp", specs: Sequence[Spec], ctx: Context):
         super().__init__(name, prop, specs, ctx)
         self._infer()
@@ -67,7 +86,7 @@ class ClassicPlan(Plan):
         self._only_argument = specs[0] if self.arguments == 1 else None
         self.only_output: Spec | None = self.out_specs[0] if self.visible == 1 else None
         self._requests = ["write"] * self.visible
-        self._create = prop.create_operator
+        self._create: Callable[..., Any] = prop.create_operator
         self._given, self._given_intact = self._describe_inputs(), self._describe_inputs()
         self._fitting_type: type | None = None
 
@@ -90,10 +109,14 @@ class ClassicPlan(Plan):
         return self.ctx, [list(s.shape) for s in specs], [TYPE_CODES[s.dtype] for s in specs]
 
     def _fit(self, op: Any) -> Any:
-        if op is None or isinstance(op, type):
+        if isinstance(op, type) or not hasattr(op, "forward"):
             raise ContractError(f"create_operator should return a CustomOp, but gave {op!r}")
+        if (own := _unshared(op, self.prop)) is not op:
+            op, prop = own, self.prop
+            self._create = lambda *given: _unshared(prop.create_operator(*given), prop)
         adapter = _Adapter(op)
-        if any(getattr(adapter, method) != getattr(op, method, None) for method in _SIGNATURES):
+        differs = (getattr(adapter, name) != getattr(op, name, None) for name in _SIGNATURES)
+        if any(differs) or not hasattr(op, "__dict__"):
             return adapter
         self._fitting_type = type(op)
         return op
@@ -139,6 +162,8 @@ class ClassicPlan(Plan):
         outputs = self.new_outputs() if spec is None else [NDArray(spec.zeros(), spec, Storage())]
         out_data, first = outputs.copy(), outputs[0]
         op.forward(is_train, self._requests.copy(), in_data, out_data, aux)
+        if aux:
+            _collect_states(aux, inputs[self.arguments :])
         if spec and out_data[0] is first and first._entry is None:
             return outputs
         _collect(out_data, outputs)
@@ -159,7 +184,8 @@ class ClassicPlan(Plan):
             out_grads = [grad if hidden is None else hidden for hidden, grad in pairs]
         aux = []
         if self._has_states:
-            inputs, aux = inputs[: self.arguments], [x.detach() for x in inputs[self.arguments :]]
+            inputs, states = inputs[: self.arguments], inputs[self.arguments :]
+            aux = [state.detach() for state in states]
         if spec := self._only_argument:
             requests, grads = ["write"], [NDArray(spec.zeros(), spec, Storage())]
         else:
@@ -167,6 +193,8 @@ class ClassicPlan(Plan):
             grads = [NDArray(each.zeros(), each, Storage()) for each in self.arg_specs]
         in_grad = grads.copy()
         op.backward(requests, out_grads, inputs, outputs, in_grad, aux)
+        if aux:
+            _collect_states(aux, states)
         if spec is None or in_grad[0] is not grads[0]:
             _collect(in_grad, grads)
         for grad in grads:
@@ -179,6 +207,13 @@ def _collect(returned: list[Any], arrays: list[NDArray]) -> None:
     for value, array in zip(returned, arrays, strict=False):
         if value is not array and value is not None:
             array._assign(value)
+
+
+def _collect_states(returned: list[Any], states: Sequence[NDArray]) -> None:
+    """The same for `aux[0] = value`."""
+    for value, state in zip(returned, states, strict=False):
+        if not isinstance(value, NDArray) or value._data is not state._data:
+            state._assign(value)
 
 
 def _hide(

@@ -1,5 +1,6 @@
 """Typed parameters: their declaration, and their parsing from Python values or MXNet's text."""
 
+import copy
 import operator
 import re
 import sys
@@ -73,6 +74,15 @@ def _parse_none(value: Any) -> None:
         raise ValueError(value)
 
 
+def _parse_any(value: Any) -> Any:
+    # The operator is cached under the value's contents, which the caller may go on to change.
+    if type(value) in (list, tuple):
+        return type(value)(map(_parse_any, value))
+    if type(value) is dict:
+        return {key: _parse_any(member) for key, member in value.items()}
+    return copy.copy(value) if isinstance(value, set | bytearray | np.ndarray) else value
+
+
 def _is_none(value: Any) -> bool:
     return value is None or (isinstance(value, str) and value.strip() == "None")
 
@@ -122,7 +132,7 @@ _SIMPLE: dict[Any, Parser] = {
     str: _parse_str,
     type(None): _parse_none,
     np.dtype: as_dtype,
-    Any: lambda value: value,
+    Any: _parse_any,
 }
 
 

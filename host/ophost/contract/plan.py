@@ -32,6 +32,8 @@ class Plan:
     always_keeps = False
     #: Backward reads only what is declared, so any other input or output may be overwritten.
     is_stateless = False
+    #: The state is the author's object, on which forward may have put its inputs and outputs.
+    has_open_state = False
     out_shapes: list[PartialShape]
     out_dtypes: list[DType]
     out_specs: list[Any]  # a Spec, or None where the shape depends on the values

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from ophost.array.ndarray import NDArray
 from ophost.array.storage import Storage
 from ophost.contract.plan import Gradients, Plan
@@ -19,6 +21,26 @@ def save(array: NDArray, name: str, guards: list[Guard]) -> NDArray:
     storage.saved = True
     guards.append((storage, storage.version, name))
     return array
+
+
+def save_attributes(holder: object, arrays: Sequence[NDArray], guards: list[Guard]) -> None:
+    """Guard those of a call's `arrays` that forward has put on `self`, alone or in a collection."""
+    storages = [array._storage for array in arrays]
+    attributes = vars(holder)
+    for name, value in list(attributes.items()):
+        if isinstance(value, np.ndarray):
+            # `np.asarray(x)` is a read-only view, whose changes could not be noticed.
+            if not value.flags.writeable and any(
+                np.may_share_memory(value, array._data) for array in arrays
+            ):
+                attributes[name] = value.copy()
+            continue
+        members = value.values() if isinstance(value, dict) else value
+        for member in members if isinstance(value, (list, tuple, dict)) else (value,):
+            if isinstance(member, NDArray) and member._storage in storages:
+                saved = save(member, f"self.{name}", guards)
+                if not member.writable:  # so the wrapper is forward's own, and not the caller's
+                    member._data, member._storage = saved._data, saved._storage
 
 
 def check_intact(guards: list[Guard]) -> None:
@@ -50,7 +72,9 @@ class SavedCall:
             self._inputs[index] = save(inputs[index]._read_only(), name, self._guards)
         for index, name in plan.kept_outputs:
             self._outputs[index] = save(outputs[index]._read_only(), name, self._guards)
-        if plan.names.states:  # which are meant to change, so are not guarded
+        if plan.has_open_state and state.__dict__:
+            save_attributes(state, [*inputs[: plan.arguments], *outputs], self._guards)
+        if plan._has_states:  # which are meant to change, so are not guarded
             self._inputs[plan.arguments :] = [x._rewrapped() for x in inputs[plan.arguments :]]
 
     def __call__(self, out_grads: list[NDArray], wanted: Sequence[Any]) -> Gradients:

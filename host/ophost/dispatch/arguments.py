@@ -22,6 +22,7 @@ class Arranged(NamedTuple):
     params: dict[str, Any]
     absent: tuple[str, ...]  # optional inputs left out
     is_plain: bool  # only NumPy arrays were given, so NumPy arrays are returned
+    copied: list[tuple[Any, NDArray]]  # each NumPy array that could not be shared, and its copy
 
 
 def arrange(operator: ResolvedOperator, args: Sequence[Any], keywords: dict[str, Any]) -> Arranged:
@@ -47,14 +48,17 @@ def arrange(operator: ResolvedOperator, args: Sequence[Any], keywords: dict[str,
             raise InputError(f"expected {', '.join(by_name)}; missing {', '.join(missing)}")
         positional = list(by_name.values())
     given = [array for array in positional if array is not None]
-    inputs, is_plain = [], bool(given)
+    inputs, is_plain, copied = [], bool(given), []
     for array in given:
         if isinstance(array, np.ndarray):
             inputs.append(borrow(array))
+            if not inputs[-1]._storage.exposed:
+                inputs[-1]._data.setflags(write=array.flags.writeable)
+                copied.append((array, inputs[-1]))
         else:
             is_plain = False
             inputs.append(array if type(array) is NDArray else _as_base_class(array))
-    return Arranged(inputs, params, absent, is_plain)
+    return Arranged(inputs, params, absent, is_plain, copied)
 
 
 def _as_base_class(array: NDArray) -> NDArray:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ophost.array.ndarray import NDArray, from_user
+from ophost.array.ndarray import NDArray, from_user, share
 from ophost.contract.plan import Plan
 from ophost.dispatch.tape import leaf_of
 from ophost.errors import DTypeError, GradientError, InputError, ReadOnlyError, ShapeError
@@ -21,13 +21,20 @@ def check_destinations(plan: Plan, out: Any) -> list[NDArray]:
         if not isinstance(array, NDArray):
             if not isinstance(array, np.ndarray):
                 raise InputError(f"out should be an array, but is a {type(array).__name__}")
-            array = from_user(array)
+            # The very array, so that an operator can tell that it is also an input.
+            shared = share(array) if type(array) is np.ndarray else None
+            array = from_user(array) if shared is None else shared
         if spec is not None and spec is not array._spec:
             _check_fit(array, spec.shape, spec.dtype)
         if not array._data.flags.writeable:
             raise ReadOnlyError("out is read-only, as an operator's inputs are")
         destinations.append(array)
     return destinations
+
+
+def check_recordable(out: Any) -> None:
+    if not all(isinstance(x, NDArray) for x in (out if isinstance(out, (list, tuple)) else (out,))):
+        raise GradientError("a recorded result would lose its gradient in a NumPy array as `out`")
 
 
 def check_overwritable(array: NDArray) -> None:

@@ -1,5 +1,7 @@
 """What the tape and the executor both do with gradients, which travel read-only."""
 
+import os
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +11,12 @@ from ophost.array.ndarray import NDArray, copy_of
 from ophost.array.spec import Spec
 from ophost.array.storage import Storage
 from ophost.errors import ParameterError, ShapeError
+
+# NumPy adds without the GIL, so threads that share a weight would lose each other's gradients.
+_adding = threading.Lock()
+os.register_at_fork(
+    before=_adding.acquire, after_in_parent=_adding.release, after_in_child=_adding.release
+)
 
 
 def with_zeros(grads: Sequence[NDArray | None], specs: Sequence[Spec]) -> list[NDArray]:
@@ -63,8 +71,8 @@ def store_gradients(
             array._assign(0 if gradient is None else gradient._data)
         elif gradient is not None:
             data = array._for_writing()
-            with np.errstate(all="ignore"):
-                data += gradient._data
+            with _adding, np.errstate(all="ignore"):
+                np.add(data, gradient._data, out=data, casting="unsafe")
 
 
 def _take_over(array: NDArray, gradient: NDArray) -> None:

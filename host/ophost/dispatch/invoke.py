@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
+from numpy import ndarray
 
-from ophost.array.ndarray import NDArray
+from ophost.array.ndarray import NDArray, share
 from ophost.array.spec import Spec
 from ophost.contract.abstract_plan import AbstractPlan
 from ophost.contract.plan import Plan
 from ophost.contract.saving import SavedCall
 from ophost.dispatch.arguments import arrange
-from ophost.dispatch.destinations import check_destinations, check_overwritable, deliver
+from ophost.dispatch.destinations import (
+    check_destinations,
+    check_overwritable,
+    check_recordable,
+    deliver,
+)
 from ophost.dispatch.keys import exact_key, is_plain, quick_key, remember
 from ophost.dispatch.tape import Node
 from ophost.errors import DeviceError, blame
@@ -32,7 +37,7 @@ def invoke(
     key: list[Any] = [operator, absent]
     for array in inputs:
         if type(array) is not NDArray:
-            return _invoke_arranged(operator, inputs, params, out)
+            return _invoke_numpy(operator, inputs, params, out)
         key.append(array._spec)
     if params:
         key.append(quick_key(params) if params.keys() <= operator.parameter_names else None)
@@ -74,7 +79,7 @@ def _look_up(
     None if there is an array among the parameters, which must be arranged first.
     """
     for value in params.values():
-        if isinstance(value, (NDArray, np.ndarray)):
+        if isinstance(value, (NDArray, ndarray)):
             return None
     values = {name: params[name] for name in operator.runtime_fields & params.keys()}
     try:
@@ -99,6 +104,8 @@ def _run_recording(
     keep = any(wanted) or plan.always_keeps
     if out is not None:
         destinations = check_destinations(plan, out)
+        if any(wanted):
+            check_recordable(out)
         for array in destinations:
             if any(parents) or array._entry:
                 check_overwritable(array)
@@ -135,19 +142,41 @@ def _is_among(array: NDArray, destinations: list[NDArray]) -> bool:
     return any(array._storage is destination._storage for destination in destinations)
 
 
+def _invoke_numpy(
+    operator: ResolvedOperator, args: Sequence[Any], params: dict[str, Any], out: Any
+) -> Any:
+    """The usual call on NumPy arrays, which needs no arranging: all are shared, in their order."""
+    inputs = []
+    for data in args:
+        array = share(data) if type(data) is ndarray else None
+        if array is None:
+            return _invoke_arranged(operator, args, params, out)
+        inputs.append(array)
+    for value in params.values():
+        if isinstance(value, (NDArray, ndarray)):
+            return _invoke_arranged(operator, args, params, out)
+    result = invoke(operator, inputs, params, out)
+    return _unwrapped(result) if out is None else out
+
+
+def _unwrapped(result: Any) -> Any:
+    return [each._data for each in result] if type(result) is list else result._data
+
+
 def _invoke_arranged(
     operator: ResolvedOperator, args: Sequence[Any], keywords: dict[str, Any], out: Any
 ) -> Any:
-    """A call with NumPy arrays, inputs by name, or parameters by position."""
+    """A call with mixed or strided arrays, inputs by name, or parameters by position."""
     try:
-        inputs, params, absent, is_plain = arrange(operator, args, keywords)
+        inputs, params, absent, is_numpy, copied = arrange(operator, args, keywords)
     except Exception as error:
         blame(error, operator.name, "the arguments")
         raise
     result = invoke(operator, inputs, params, out, absent)
-    if not is_plain or out is not None:
-        return result
-    return [each._data for each in result] if type(result) is list else result._data
+    for original, copy in copied:
+        if copy._storage.version:  # an auxiliary state
+            original[...] = copy._data.reshape(original.shape)
+    return _unwrapped(result) if is_numpy and out is None else result
 
 
 def plan_for(

@@ -7,10 +7,13 @@ that are quicker to make, for calls that are repeated with the very same paramet
 import marshal
 from typing import Any
 
+import numpy as np
+
 from ophost.contract.params import as_text
 
 _MOST_ENTRIES = 4096
 _PLAIN = (int, float, str, bool, type(None))
+_TOLD_BY_TEXT = (np.generic, np.dtype, bytes, range, set)
 
 
 def quick_key(params: dict[str, Any]) -> bytes | None:
@@ -41,7 +44,16 @@ def _exactly(value: Any) -> Any:
         return kind, *value
     if kind is float:
         return kind, value.hex()
-    return kind, as_text(value)
+    if isinstance(value, tuple):
+        return kind, *map(_exactly, value)
+    if kind is dict:
+        return kind, *map(_exactly, value.items())
+    if isinstance(value, np.ndarray):
+        return kind, value.dtype, as_text(value)
+    if kind in _PLAIN or isinstance(value, _TOLD_BY_TEXT):
+        return kind, as_text(value)
+    # Two objects may print alike. An operator that gets the object itself keeps its id in use.
+    return kind, as_text(value), id(value)
 
 
 def remember(cache: dict[Any, Any], key: Any, value: Any) -> None:

@@ -10,7 +10,7 @@ from ophost import autograd
 from ophost.array.creation import to_dlpack_for_read
 from ophost.array.ndarray import NDArray, borrow
 from ophost.dispatch import movement
-from ophost.errors import DTypeError, InputError
+from ophost.errors import DTypeError, InputError, ParameterError
 from ophost.nd.functions import call
 from ophost.operator_table import BINARY, CONCATENATE, METHODS, NUMBERS, TRANSPOSE, UNARY, Binary
 
@@ -68,7 +68,11 @@ def moveaxis(tensor: NDArray, source: Any, destination: Any) -> Any:
     """Move axes to new places, as `np.moveaxis` does."""
     # NumPy works out the order, on an array whose extents are its axes' numbers.
     numbered = np.broadcast_to(False, range(tensor.ndim))
-    return call(TRANSPOSE, (tensor,), {"axes": np.moveaxis(numbered, source, destination).shape})
+    try:
+        axes = np.moveaxis(numbered, source, destination).shape
+    except (TypeError, ValueError) as error:
+        raise ParameterError(f"moveaxis: {error}") from None
+    return call(TRANSPOSE, (tensor,), {"axes": axes})
 
 
 def _method(op_name: str) -> Callable[..., Any]:
@@ -107,7 +111,12 @@ def _array_ufunc(self: NDArray, ufunc: np.ufunc, method: str, *args: Any, **opti
     return getattr(ufunc, method)(*map(_as_numpy, args), **options)
 
 
+_READ_NO_VALUES = (np.shape, np.ndim, np.size, np.zeros_like, np.ones_like, np.empty_like)
+
+
 def _array_function(self: NDArray, function: Any, types: Any, args: Any, options: Any) -> Any:
+    if function in _READ_NO_VALUES and args and args[0] is self:  # so no gradient is lost
+        return function(self._data, *args[1:], **options)
     # Without this, `np.mean(x)` would call `x.mean` with NumPy's parameters.
     options = {name: _as_numpy(value) for name, value in options.items()}
     return function._implementation(*map(_as_numpy, args), **options)
@@ -121,6 +130,8 @@ def attach_methods() -> None:
     members.update(
         T=property(lambda x: x if x.ndim < 2 else x.transpose()),
         __pos__=movement.copy,
+        __copy__=movement.copy,
+        __deepcopy__=lambda x, memo: movement.copy(x),
         __getitem__=movement.getitem,
         __setitem__=movement.setitem,
         __array_ufunc__=_array_ufunc,

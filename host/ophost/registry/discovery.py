@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ophost.errors import PluginError
@@ -63,6 +64,16 @@ def installed_plugins() -> list[Plugin]:
     return sorted(found, key=lambda plugin: (str(plugin.provider), plugin.provider.name))
 
 
+def without_repeats(plugins: list[Plugin]) -> list[Plugin]:
+    """One plugin for each module, which may have been named twice, or also given itself."""
+    first: dict[object, Plugin] = {}
+    for plugin in plugins:
+        is_object = plugin.instance is not None and not isinstance(plugin.instance, ModuleType)
+        key = id(plugin.instance) if is_object else plugin if plugin.attribute else plugin.module
+        first.setdefault(key, plugin)
+    return list(first.values())
+
+
 def plugin_of(instance: Any) -> Plugin:
     name = getattr(instance, "__name__", None) or f"{type(instance).__name__}-{id(instance):x}"
     return Plugin(Provider(name), name, instance=instance)
@@ -113,6 +124,11 @@ def import_target(target: Any) -> Any:
         found = pkgutil.resolve_name(target)
     _check_api(sys.modules.get(module))
     return found
+
+
+def origin_of(target: type | str) -> str:
+    """Where a class is defined, as "module:name". Reloading its module does not change this."""
+    return target if isinstance(target, str) else f"{target.__module__}:{target.__qualname__}"
 
 
 def import_submodules(package: str) -> None:

@@ -1,5 +1,6 @@
 """The hooks that a plugin may implement. Each is called once, when the plugin is loaded."""
 
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -32,6 +33,7 @@ class PluginManager(pluggy.PluginManager):
     def __init__(self) -> None:
         super().__init__("ophost")
         self.add_hookspecs(Hooks)
+        self._registering = threading.RLock()
 
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
         # A function named like a hook is one, so that forgetting the decorator loses nothing.
@@ -42,19 +44,25 @@ class PluginManager(pluggy.PluginManager):
 
     def declarations_of(self, plugin: object, name: str) -> list[Declaration]:
         """Register a plugin and call its hooks alone, so that a fault is known to be its own."""
-        others = self.get_plugins()
-        found: list[Declaration] = []
+        with self._registering:
+            if not self.is_registered(plugin):
+                self._register_checked(plugin, name)
+            calls = [
+                (hook, kind, implementation.function)
+                for hook, kind in _KINDS.items()
+                for implementation in getattr(self.hook, hook).get_hookimpls()
+                if implementation.plugin is plugin
+            ]
+        return [_expect(kind, each, hook) for hook, kind, call in calls for each in call() or ()]
+
+    def _register_checked(self, plugin: object, name: str) -> None:
         try:
             self.register(plugin, name)
             self.check_pending()
-            for hook, kind in _KINDS.items():
-                for answer in self.subset_hook_caller(hook, others)():
-                    found += [_expect(kind, declaration, hook) for declaration in answer]
         except BaseException:
-            if plugin not in others and self.is_registered(plugin):
+            if self.is_registered(plugin):
                 self.unregister(plugin)
             raise
-        return found
 
 
 def _expect(kind: type, declaration: Any, hook: str) -> Any:

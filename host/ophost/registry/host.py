@@ -1,5 +1,7 @@
 """A Host owns a choice of plugins, the operators that they declare, and its caches."""
 
+import contextlib
+import dataclasses
 import os
 import threading
 import weakref
@@ -10,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from ophost.errors import OphostError, PluginError, UnknownOperatorError, blame, suggest
 from ophost.registry import discovery, ledger
 from ophost.registry.declarations import SCRIPT, Declaration, Kernel, Operator, Pass, Provider
-from ophost.registry.discovery import Failure, Plugin, is_named
+from ophost.registry.discovery import Failure, Plugin, is_named, origin_of
 from ophost.registry.resolved import Description, ResolvedOperator, as_prop_class
 
 if TYPE_CHECKING:
@@ -39,7 +41,7 @@ class Host:
     def __init__(self, plugins: Iterable[Any] | None = None, blocked: Iterable[str] = ()) -> None:
         self._wanted = None if plugins is None else _listed(plugins)
         self._blocked = _listed(blocked)
-        self._lock = threading.RLock()
+        self._renew_locks()
         self._manager: PluginManager | None = None
         self._installed: list[Plugin] = []
         self._pending: list[Plugin] | None = None
@@ -49,6 +51,10 @@ class Host:
         self._passes: list[tuple[Pass, Provider]] = []
         self._drop_caches()
         _hosts.add(self)
+
+    def _renew_locks(self) -> None:
+        self._lock = threading.RLock()  # for the tables; no plugin's code runs under it
+        self._plugin_locks: dict[Plugin, threading.RLock] = {}  # so that hooks are called once
 
     def _drop_caches(self) -> None:
         # Replaced, not cleared: a thread that is resolving a name then fills only the old ones.
@@ -112,7 +118,8 @@ class Host:
         self._load()
         with self._lock:
             declaration, _ = self._choose(name, prefer_script=True)
-            self._remove(lambda each, provider: each is declaration)
+            identity = _identity(declaration)
+            self._remove(lambda each, provider: _identity(each) == identity)
 
     def _add(self, declarations: Iterable[Declaration], provider: Provider) -> None:
         for declaration in declarations:
@@ -142,15 +149,14 @@ class Host:
                 self._pending = self._select()
             pending = list(self._pending)
         for plugin in pending:
-            # Imported outside the lock, which a thread that imports the same module may want.
+            # A plugin's package may call an operator as it is imported, and so lead here.
+            is_early = ledger.is_importing_package_of(plugin.module)
             try:
-                hooks = discovery.import_plugin(plugin)
-                if not discovery.is_half_imported(hooks):
-                    self._install(plugin, hooks)
+                self._install(plugin, is_early)
             except _PLUGIN_FAULTS as error:
-                with self._lock:
-                    self._fail(plugin.provider, error)
-                    self._pending = [other for other in self._pending if other is not plugin]
+                self._fail(plugin.provider, error)
+                if not is_early:  # or else it is tried again, once its modules are whole
+                    self._settle(plugin, [])
 
     def _select(self) -> list[Plugin]:
         from ophost.registry.hooks import PluginManager
@@ -164,19 +170,31 @@ class Host:
                     self._fail(Provider(name), PluginError("it is not installed"))
             chosen = [plugin for plugin in chosen if is_named(plugin.provider, names)]
             chosen += [discovery.plugin_of(p) for p in self._wanted if not isinstance(p, str)]
-        return [plugin for plugin in chosen if not is_named(plugin.provider, self._blocked)]
+        allowed = [plugin for plugin in chosen if not is_named(plugin.provider, self._blocked)]
+        return discovery.without_repeats(allowed)
 
-    def _install(self, plugin: Plugin, hooks: object) -> None:
-        with self._lock:
-            manager, pending = self._manager, self._pending
-            if manager is None or not pending or plugin not in pending:
+    def _install(self, plugin: Plugin, is_early: bool) -> None:
+        hooks = discovery.import_plugin(plugin)
+        if discovery.is_half_imported(hooks) or (self, plugin) in _installing.get():
+            return  # its import or one of its hooks has called an operator
+        # An importing thread must not wait: the hooks may be waiting for its module.
+        lock = self._plugin_locks.setdefault(plugin, threading.RLock())
+        with contextlib.nullcontext() if is_early else lock:
+            if self._manager is None or plugin not in (self._pending or ()):
                 return
-            if plugin.provider in self._failures or (hooks and manager.is_registered(hooks)):
-                return  # a hook has called an operator, and so led back here
-            self._add(
-                discovery.declarations_of(plugin, hooks, manager, self._installed), plugin.provider
-            )
-            self._pending = [other for other in self._pending or () if other is not plugin]
+            token = _installing.set((*_installing.get(), (self, plugin)))
+            try:
+                declared = discovery.declarations_of(plugin, hooks, self._manager, self._installed)
+            finally:
+                _installing.reset(token)
+            self._failures.pop(plugin.provider, None)
+            self._settle(plugin, declared)
+
+    def _settle(self, plugin: Plugin, declarations: list[Declaration]) -> None:
+        with self._lock:
+            if self._pending and plugin in self._pending:
+                self._add(declarations, plugin.provider)
+                self._pending = [other for other in self._pending if other != plugin]
 
     def _fail(self, provider: Provider, error: BaseException) -> None:
         self._failures.setdefault(provider, Failure(provider.name, provider.distribution, error))
@@ -229,10 +247,15 @@ class Host:
         return len(sides) < 2 or (source is SCRIPT) == (provider is SCRIPT)
 
     def _distinct_claims(self, name: str) -> list[_Claim]:
-        # Importing a plugin's module by hand registers its operators a second time.
+        # Importing or reloading a plugin's module by hand registers its operators once more.
+        # They are still the plugin's, and the program's class is the newer one.
         claims = self._claims.get(name, [])
-        packaged = [each.target for each, provider in claims if provider is not SCRIPT]
-        return [c for c in claims if c[1] is not SCRIPT or c[0].target not in packaged]
+        own = {_identity(each): each for each, provider in claims if provider is SCRIPT}
+        packaged = [
+            (_renewed(e, own.get(_identity(e), e)), p) for e, p in claims if p is not SCRIPT
+        ]
+        repeated = {_identity(each) for each, _ in packaged}
+        return packaged + [(each, SCRIPT) for key, each in own.items() if key not in repeated]
 
     def _choose(self, qualified: str, prefer_script: bool) -> _Claim:
         source, _, name = str(qualified).rpartition(":")
@@ -263,19 +286,28 @@ class Host:
         return error
 
 
+def _identity(declaration: Operator) -> tuple[str, str]:
+    return declaration.name, origin_of(declaration.target)
+
+
+def _renewed(old: Operator, new: Operator) -> Operator:
+    return dataclasses.replace(old, target=new.target, priority=max(old.priority, new.priority))
+
+
 def _listed(items: Iterable[Any]) -> list[Any]:
     return [items] if isinstance(items, str) else list(items)
 
 
 def _renew_locks() -> None:
     for host in _hosts:
-        host._lock = threading.RLock()
+        host._renew_locks()
 
 
 _hosts: weakref.WeakSet[Host] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_renew_locks)
 
 current: ContextVar[Host] = ContextVar("host", default=Host())  # noqa: B039  # shared on purpose
+_installing: ContextVar[tuple[tuple[Host, Plugin], ...]] = ContextVar("installing", default=())
 _outer: ContextVar[tuple[Host, ...]] = ContextVar("outer_hosts", default=())
 #: The host of the innermost `with host:`, or else the default one, which has every plugin.
 current_host: Callable[[], Host] = current.get

@@ -30,14 +30,25 @@ def loading(module: str) -> Iterator[None]:
 
 def note(declaration: Operator) -> bool:
     """Record a call of `register`. True if it came from the program, and not from a host."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_name != "<module>":
-        frame = frame.f_back
-    module = "__main__" if frame is None else frame.f_globals.get("__name__", "__main__")
+    module = next(_running_modules(), "__main__")
     plugin = _loading.get()
     if module != "__main__" or plugin:
         _ledger[module, declaration.name] = (declaration, _spec_of(module), plugin)
     return plugin is None
+
+
+def _running_modules() -> Iterator[str]:
+    """The modules whose top-level code this thread is running, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if frame.f_code.co_name == "<module>":
+            yield frame.f_globals.get("__name__", "__main__")
+        frame = frame.f_back
+
+
+def is_importing_package_of(module: str) -> bool:
+    """Whether this thread is in the midst of importing any part of a module's package."""
+    return any(_kinship(running, module) for running in _running_modules() if running != "__main__")
 
 
 def registered_by(plugin: str, plugins: Collection[str]) -> list[Operator]:

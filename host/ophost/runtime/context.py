@@ -71,6 +71,10 @@ class Context:
             raise DeviceError(f"no installed plugin provides the device {self}. Use cpu().")
         return _CPU_DEVICE
 
+    def empty_cache(self) -> None:
+        """Give the device's idle pooled memory back to the system."""
+        self.device.pool.release()
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Context, (self.device_type, self.device_id)
 

@@ -4,13 +4,17 @@ import os
 
 import numpy as np
 
+from ophost.errors import ParameterError
+
 _stream: "np.random.Generator | None" = None  # made on first use, as numpy.random is slow to import
 
 
 def seed(seed_state: int | None) -> None:
     """Restart the operators' random stream from a number, or from the system's entropy."""
     global _stream
-    _stream = None if seed_state is None else np.random.default_rng(seed_state % 2**64)
+    if not isinstance(seed_state, int | np.integer | None):
+        raise ParameterError(f"the seed should be an integer, but is {seed_state!r}")
+    _stream = None if seed_state is None else np.random.default_rng(int(seed_state) % 2**64)
 
 
 def stream() -> "np.random.Generator":
