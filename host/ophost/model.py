@@ -1,9 +1,11 @@
 """Checkpoints: `PREFIX-symbol.json`, and `PREFIX-0007.params` for epoch 7."""
 
+import contextlib
 import os
 from collections.abc import Collection, Mapping
 
 from ophost.array import files
+from ophost.array.atomic import atomic_write
 from ophost.array.ndarray import NDArray
 from ophost.errors import FileFormatError
 from ophost.graph.symbol import Symbol, load
@@ -12,6 +14,10 @@ __all__ = ["load_checkpoint", "load_params", "read_weights", "save_checkpoint"]
 
 Weights = dict[str, NDArray]
 PathLike = str | os.PathLike[str]
+
+
+def _symbol_path(prefix: PathLike) -> str:
+    return f"{os.fspath(prefix)}-symbol.json"
 
 
 def _params_path(prefix: PathLike, epoch: int) -> str:
@@ -29,9 +35,13 @@ def save_checkpoint(
     """Write the weights and, unless it is None, the symbol."""
     groups = {"arg": arg_params, "aux": aux_params}
     named = {f"{kind}:{name}": x for kind, group in groups.items() for name, x in group.items()}
-    files.save(_params_path(prefix, epoch), named)
-    if symbol is not None:
-        symbol.save(f"{os.fspath(prefix)}-symbol.json")
+    with contextlib.ExitStack() as drafts:
+        # Neither file is replaced until both have been written.
+        if symbol is not None:
+            file = drafts.enter_context(atomic_write(_symbol_path(prefix)))
+            file.write(symbol.tojson().encode())
+            file.flush()
+        files.save(_params_path(prefix, epoch), named)
 
 
 def read_weights(path: PathLike, states: Collection[str] = ()) -> tuple[Weights, Weights]:
@@ -46,7 +56,9 @@ def read_weights(path: PathLike, states: Collection[str] = ()) -> tuple[Weights,
     auxiliary: Weights = {}
     for key, array in arrays.items():
         name = key[4:] if key.startswith(("arg:", "aux:")) else key
-        (auxiliary if key.startswith("aux:") or key in states else arguments)[name] = array
+        group = auxiliary if key.startswith("aux:") or key in states else arguments
+        if group.setdefault(name, array) is not array:
+            raise FileFormatError(f"{os.fspath(path)} has {name!r} both with and without a prefix")
     return arguments, auxiliary
 
 
@@ -57,5 +69,5 @@ def load_params(prefix: PathLike, epoch: int) -> tuple[Weights, Weights]:
 
 def load_checkpoint(prefix: PathLike, epoch: int) -> tuple[Symbol, Weights, Weights]:
     """A checkpoint's symbol, arguments and auxiliary states."""
-    symbol = load(f"{os.fspath(prefix)}-symbol.json")
+    symbol = load(_symbol_path(prefix))
     return symbol, *read_weights(_params_path(prefix, epoch), set(symbol.list_auxiliary_states()))

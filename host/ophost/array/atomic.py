@@ -1,6 +1,7 @@
 """Replace a file all at once, so that a save which fails or is killed leaves the old one whole."""
 
 import contextlib
+import errno
 import os
 import shutil
 from collections.abc import Iterator
@@ -10,19 +11,26 @@ from typing import BinaryIO
 
 @contextlib.contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    target = Path(path).resolve()  # through a link, not in its place
+    if os.path.exists(path) and not os.path.isfile(path):
+        # A pipe or a device has no contents to keep, and must not be replaced by a file.
+        with open(path, "wb") as file:
+            yield file
+        return
+    target = Path(os.path.realpath(path))  # through a link, not in its place
     draft = target.with_name(f".{os.urandom(6).hex()}.partial")
     try:
+        if target.exists() and not os.access(target, os.W_OK):  # which a rename would not heed
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         with open(draft, "xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)  # first, so that private data is never readable
             yield file
             file.flush()
             os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
         os.replace(draft, target)
-    except OSError as error:
-        if error.filename == str(draft):
+    except BaseException as error:
+        with contextlib.suppress(OSError):  # it may never have been made
+            draft.unlink()
+        if isinstance(error, OSError) and error.errno and error.filename in (None, str(draft)):
             error.filename = os.fspath(path)
         raise
-    finally:
-        draft.unlink(missing_ok=True)

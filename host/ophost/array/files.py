@@ -1,24 +1,25 @@
-"""Save and load a list or a dict of arrays: as `.npz`, as `.safetensors`, or else as `.params`."""
+"""Save and load arrays: as `.npy`, `.npz` or `.safetensors` by extension, or else as `.params`."""
 
+import contextlib
 import io
 import os
 import zipfile
-import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 
 from ophost.array import params_format
 from ophost.array.atomic import atomic_write
 from ophost.array.ndarray import NDArray, borrow, copy_of
-from ophost.errors import AllocationError, DTypeError, FileFormatError, InputError
+from ophost.errors import FileFormatError, InputError, OphostError
 from ophost.runtime.context import CPU
 from ophost.runtime.dtypes import Array, as_dtype
 
 Loaded = list[NDArray] | dict[str, NDArray]
 _Contents = tuple[list[NDArray], list[str]]  # the names are empty for a list
+_LONGEST_ZIP_NAME = 2**16 - 1 - len(".npy")
 
 
 def _keyed(arrays: Sequence[NDArray], names: Sequence[str]) -> dict[str, Array]:
@@ -27,14 +28,49 @@ def _keyed(arrays: Sequence[NDArray], names: Sequence[str]) -> dict[str, Array]:
     return {key: array._data for key, array in zip(keys, arrays, strict=True)}
 
 
-def _unkeyed(found: Mapping[str, Array]) -> _Contents:
-    numbered = [f"arr_{index}" for index in range(len(found))]
-    names = [] if set(numbered) == set(found) else list(found)
-    values = [np.asarray(found[key]) for key in names or numbered]
-    return [copy_of(value, CPU, as_dtype(value.dtype)) for value in values], names
+def _unkeyed(keys: list[str], arrays: list[NDArray]) -> _Contents:
+    numbered = [f"arr_{index}" for index in range(len(keys))]
+    if set(numbered) != set(keys):
+        return arrays, keys
+    by_key = dict(zip(keys, arrays, strict=True))
+    return [by_key[key] for key in numbered], []
+
+
+def _imported(values: Array) -> NDArray:
+    return copy_of(values, CPU, as_dtype(values.dtype))
+
+
+@contextlib.contextmanager
+def _parsing(kind: str) -> Iterator[None]:
+    """Other libraries' parsers raise a dozen types of exception for a damaged file."""
+    try:
+        yield
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise ValueError(f"it is not a sound {kind} file of numbers ({cause:.300})") from None
+
+
+def _npy_array(file: IO[bytes]) -> NDArray:
+    values = np.lib.format.read_array(file, allow_pickle=False)
+    if file.read(1):  # reaching the end is also what makes an archive test its checksum
+        raise ValueError("there are more values than the shape has room for")
+    return _imported(values)
+
+
+def _write_npy(file: BinaryIO, arrays: Sequence[NDArray], names: Sequence[str]) -> None:
+    if len(arrays) != 1:
+        raise InputError(f"a .npy file holds one array, not {len(arrays)}. Use .npz.")
+    np.save(file, arrays[0]._data)
+
+
+def _read_npy(file: BinaryIO) -> _Contents:
+    with _parsing(".npy"):
+        return [_npy_array(file)], []
 
 
 def _write_npz(file: BinaryIO, arrays: Sequence[NDArray], names: Sequence[str]) -> None:
+    if any("\0" in name or len(name.encode()) > _LONGEST_ZIP_NAME for name in names):
+        raise InputError(f"a name in a .npz file has no NUL and at most {_LONGEST_ZIP_NAME} bytes")
     # Not np.savez, whose own parameters could not be names.
     with zipfile.ZipFile(file, "w") as archive:
         for key, data in _keyed(arrays, names).items():
@@ -43,30 +79,32 @@ def _write_npz(file: BinaryIO, arrays: Sequence[NDArray], names: Sequence[str]) 
 
 
 def _read_npz(file: BinaryIO) -> _Contents:
-    try:
-        with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return _unkeyed(archive)
-    except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError, NotImplementedError) as error:
-        raise ValueError(error) from None
+    # Not np.load, which takes "a.npy" for "a", and hides all but one member of a repeated name.
+    with _parsing(".npz"), zipfile.ZipFile(file) as archive:
+        arrays = [_npy_array(archive.open(member)) for member in archive.infolist()]
+        return _unkeyed([name.removesuffix(".npy") for name in archive.namelist()], arrays)
 
 
 def _write_safetensors(file: BinaryIO, arrays: Sequence[NDArray], names: Sequence[str]) -> None:
     import safetensors.numpy
 
+    if "__metadata__" in names:
+        raise InputError("the name __metadata__ is reserved in a .safetensors file")
     file.write(safetensors.numpy.save(_keyed(arrays, names)))
 
 
 def _read_safetensors(file: BinaryIO) -> _Contents:
     import safetensors.numpy
 
-    try:
-        return _unkeyed(dict(sorted(safetensors.numpy.load(file.read()).items())))
-    except (safetensors.SafetensorError, KeyError) as error:  # the second for a dtype NumPy lacks
-        raise ValueError(error) from None
+    with _parsing(".safetensors"):
+        found = safetensors.numpy.load(file.read())
+        keys = sorted(found)  # the library's own order differs from run to run
+        return _unkeyed(keys, [_imported(found[key]) for key in keys])
 
 
 _PARAMS = (params_format.read, params_format.write)
 _FORMATS = {
+    ".npy": (_read_npy, _write_npy),
     ".npz": (_read_npz, _write_npz),
     ".safetensors": (_read_safetensors, _write_safetensors),
 }
@@ -77,8 +115,9 @@ def save(fname: str | os.PathLike[str], data: Any) -> None:
     names = list(data) if isinstance(data, Mapping) else []
     is_single = not isinstance(data, Mapping | list | tuple)
     values = [data] if is_single else [data[name] for name in names] or list(data)
-    if not all(isinstance(name, str) for name in names):
-        raise InputError("the names of arrays should be text")
+    for name in names:
+        if not isinstance(name, str) or name.encode(errors="replace").decode() != name:
+            raise InputError(f"the name of an array should be Unicode text, but is {name!r}")
     if not all(isinstance(value, NDArray | np.ndarray) for value in values):
         raise InputError("save takes an array, a list of arrays, or a dict of arrays")
     arrays = [value if isinstance(value, NDArray) else borrow(value) for value in values]
@@ -102,6 +141,6 @@ def _load(read: Callable[[BinaryIO], _Contents], file: BinaryIO, source: str) ->
         arrays, names = read(file)
         if len(set(names)) < len(names):
             raise ValueError("two arrays have the same name")
-    except (ValueError, DTypeError, AllocationError) as error:
+    except (ValueError, MemoryError, OphostError) as error:
         raise FileFormatError(f"cannot load {source}: {error}") from None
     return dict(zip(names, arrays, strict=True)) if names else arrays

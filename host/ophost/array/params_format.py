@@ -10,13 +10,17 @@ import numpy as np
 
 from ophost.array.creation import zeros
 from ophost.array.ndarray import NDArray
+from ophost.array.spec import spec_of
+from ophost.array.storage import Storage
 from ophost.runtime.context import CPU
 from ophost.runtime.dtypes import DTYPES, TYPE_CODES, Array, DType, Shape
+from ophost.runtime.memory import PHYSICAL_BYTES
 
 _LIST_MAGIC = 0x112
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
 _DENSE, _ROW_SPARSE, _CSR = range(3)
 _MOST_AXES = 32
+_BFLOAT16 = 12
 
 
 def write(file: BinaryIO, arrays: Sequence[NDArray], names: Sequence[str]) -> None:
@@ -34,12 +38,16 @@ def write(file: BinaryIO, arrays: Sequence[NDArray], names: Sequence[str]) -> No
 def read(file: BinaryIO) -> tuple[list[NDArray], list[str]]:
     """The arrays and their names, if they have any. Raises ValueError for a faulty file."""
     reader = _Reader(file)
-    if reader.numbers("QQ")[0] != _LIST_MAGIC:
-        raise ValueError("it does not start as a .params file does")
-    arrays = [reader.array() for _ in range(reader.count())]
-    names = [reader.take(reader.count()).decode() for _ in range(reader.count())]
-    if names and len(names) != len(arrays):
-        raise ValueError(f"it has {len(arrays)} arrays, but {len(names)} names")
+    start = reader.take(min(reader.left, 16))
+    if len(start) < 16 or int.from_bytes(start[:8], "little") != _LIST_MAGIC:
+        raise ValueError(f"it is not a .params file, as it starts with {start!r}")
+    arrays = [reader.array() for _ in range(reader.count("arrays"))]
+    count = reader.count("names")
+    if count not in (0, len(arrays)):
+        raise ValueError(f"it has {len(arrays)} arrays, but {count} names")
+    names = [reader.take(reader.count("bytes of a name")).decode() for _ in range(count)]
+    if reader.left:
+        raise ValueError(f"{reader.left} bytes follow the end of its contents")
     return arrays, names
 
 
@@ -48,16 +56,16 @@ class _Reader:
 
     def __init__(self, file: Any) -> None:
         self._file = file
-        self._left = file.seek(0, os.SEEK_END)
+        self.left = file.seek(0, os.SEEK_END)
         file.seek(0)
 
     def _claim(self, nbytes: int) -> None:
-        if nbytes > self._left:
+        if nbytes > self.left:
             at = self._file.tell()
             raise ValueError(
-                f"it is truncated: {nbytes} bytes should follow byte {at}, but {self._left} do"
+                f"it is truncated: {nbytes} bytes should follow byte {at}, but {self.left} do"
             )
-        self._left -= nbytes
+        self.left -= nbytes
 
     def take(self, nbytes: int) -> bytes:
         self._claim(nbytes)
@@ -66,8 +74,11 @@ class _Reader:
     def numbers(self, layout: str) -> tuple[int, ...]:
         return struct.unpack(f"<{layout}", self.take(struct.calcsize(f"<{layout}")))
 
-    def count(self) -> int:
-        return self.numbers("Q")[0]
+    def count(self, what: str) -> int:
+        (count,) = self.numbers("Q")
+        if count > self.left:
+            raise ValueError(f"it is truncated: it claims {count} {what} in {self.left} bytes")
+        return count
 
     def _shape(self, rank: int | None = None, extent: str = "q") -> Shape:
         rank = self.numbers("i")[0] if rank is None else rank
@@ -80,6 +91,8 @@ class _Reader:
 
     def _dtype(self) -> DType:
         (code,) = self.numbers("i")
+        if code == _BFLOAT16:
+            raise ValueError("an array is of bfloat16. Save it as float32.")
         if not 0 <= code < len(DTYPES):
             raise ValueError(f"an array has the unknown type code {code}")
         return DTYPES[code]
@@ -87,7 +100,8 @@ class _Reader:
     def _values(self, shape: Shape, dtype: DType) -> NDArray:
         self._claim(math.prod(shape) * dtype.itemsize)
         array = zeros(shape, CPU, dtype)
-        self._file.readinto(array._data.reshape(-1).view(np.uint8).data)
+        if self._file.readinto(array._data.reshape(-1).view(np.uint8).data) != array._data.nbytes:
+            raise ValueError("it was truncated while being read")
         return array
 
     def array(self) -> NDArray:
@@ -113,18 +127,25 @@ class _Reader:
 def _densified(shape: Shape, values: Array, *indices: Array) -> NDArray:
     """A row-sparse array, from its row numbers, or a CSR one, from its pointers and columns."""
     problem = ValueError(f"a sparse array of shape {shape} has inconsistent indices")
-    if not shape or any(index.ndim != 1 or index.dtype.kind != "i" for index in indices):
+    if len(shape) < len(indices) or any(i.ndim != 1 or i.dtype.kind != "i" for i in indices):
         raise problem
-    if values.size and len(indices) == 2:
+    if math.prod(shape) * values.itemsize > PHYSICAL_BYTES:
+        raise ValueError(f"a sparse array of shape {shape} would not fit in memory as a dense one")
+    # The file's length does not bound this shape. NumPy's zeros take memory only where they are
+    # written, whereas the pool would fill them all.
+    dense = NDArray(np.zeros(shape, values.dtype), spec_of(shape, values.dtype, CPU), Storage())
+    if not values.size and not indices[-1].size and not indices[0].any():
+        return dense
+    if len(indices) == 2:
         pointers, columns = indices
         fits = len(shape) == 2 and len(pointers) == shape[0] + 1 and pointers[0] == 0
         if not fits or (pointers[1:] < pointers[:-1]).any() or pointers[-1] != len(columns):
             raise problem
         indices = (np.repeat(np.arange(shape[0]), np.diff(pointers)), columns)
-    dense = zeros(shape, CPU, values.dtype)
-    if values.size:
-        in_range = all(((i >= 0) & (i < n)).all() for i, n in zip(indices, shape, strict=False))
-        if not in_range or values.shape != (len(indices[0]), *shape[len(indices) :]):
-            raise problem
-        dense._data[indices] = values
+    in_range = all(((i >= 0) & (i < n)).all() for i, n in zip(indices, shape, strict=False))
+    if not in_range or values.shape != (len(indices[0]), *shape[len(indices) :]):
+        raise problem
+    if len(np.unique(np.ravel_multi_index(indices, shape[: len(indices)]))) < len(values):
+        raise problem
+    dense._data[indices] = values
     return dense

@@ -2,23 +2,24 @@
 
 import importlib
 import runpy
+import shutil
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import typer
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from ophost import model, sym, viz
 from ophost.array import files
 from ophost.array.atomic import atomic_write
 from ophost.array.creation import array
+from ophost.array.ndarray import NDArray
 from ophost.compat import alias_mxnet
 from ophost.contract.params import Field
-from ophost.errors import FileFormatError, InputError, OphostError, UnknownOperatorError
+from ophost.errors import DataError, InputError, OphostError, UnknownOperatorError
 from ophost.graph import binding, symbol_json
 from ophost.runtime.context import CPU
 
@@ -32,24 +33,20 @@ Operators = Annotated[
 def _load_operators(sources: list[str] | None) -> None:
     for source in sources or ():
         alias_mxnet(gpu="cpu")  # such code was mostly written for MXNet
-        (runpy.run_path if source.endswith(".py") else importlib.import_module)(source)
+        # As Python itself does for a script or for `-m`, so that it finds the modules beside it.
+        is_file = source.endswith(".py")
+        sys.path.insert(0, str(Path(source).resolve().parent if is_file else Path.cwd()))
+        (runpy.run_path if is_file else importlib.import_module)(source)
 
 
 def _pairs(options: list[str] | None, form: str) -> dict[str, str]:
     pairs = [option.partition("=") for option in options or ()]
     if not all(name and value for name, _, value in pairs):
         raise InputError(f"expected {form}, but got {' '.join(options or ())}")
-    return {name: value for name, _, value in pairs}
-
-
-def _show(headings: list[str], rows: list[list[str]]) -> None:
-    table = Table(box=None, pad_edge=False)
-    for heading in headings:
-        table.add_column(heading, overflow="fold")
-    for row in rows:
-        table.add_row(*map(Text, row))  # as Text, so that no name is read as markup
-    console = Console()
-    (console if console.is_terminal else Console(width=1000)).print(table)
+    by_name = {name: value for name, _, value in pairs}
+    if len(by_name) < len(pairs):
+        raise InputError(f"a name is given twice in {' '.join(options or ())}")
+    return by_name
 
 
 def inspect(
@@ -70,16 +67,15 @@ def inspect(
         nodes = symbol_json.parse(symbol_file.read_bytes(), str(symbol_file)).nodes
         missing = symbol_json.find_operators(nodes)[1]
         counts = Counter(node.op_name for node in nodes if node.op != "null").most_common()
-        rows = [[ascii(op)[1:-1], str(n), "MISSING" if op in missing else ""] for op, n in counts]
-        _show(["Operator", "Nodes", ""], rows)
+        rows = [[op, str(count), "MISSING" if op in missing else ""] for op, count in counts]
+        viz.print_table([["Operator", "Nodes", ""], *rows])
         raise
     texts = _pairs(shape, "--shape NAME=1,3,224,224")
     shapes = {
         n: Field(n, tuple[int, ...], None).parse(t.replace("x", ",")) for n, t in texts.items()
     }
-    layers = list(viz.layers(symbol, shapes))
-    _show(viz.HEADINGS, [layer.cells() for layer in layers])
-    print(viz.total_text(layers))
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    viz.print_summary(symbol, shapes, width)
     if plot:
         _draw(viz.plot_network(symbol, symbol_file.stem, shape=shapes), plot)
 
@@ -88,18 +84,23 @@ def _draw(diagram: Any, path: Path) -> None:
     kind = path.suffix[1:].lower()
     try:
         picture = diagram.source.encode() if kind in ("dot", "gv") else diagram.pipe(format=kind)
-    except (RuntimeError, ValueError) as error:  # Graphviz is not installed, or has no such format
+    except (RuntimeError, ValueError, subprocess.SubprocessError) as error:
+        # Graphviz is not installed, or has no such format.
         raise OphostError(f"cannot draw {path}: {error}") from None
     with atomic_write(path) as file:
         file.write(picture)
 
 
-def _read_input(path: str) -> Any:
-    try:
-        with open(path, "rb") as file:
-            return np.lib.format.read_array(file, allow_pickle=False)
-    except (ValueError, EOFError, MemoryError) as error:
-        raise FileFormatError(f"{path} is not a .npy file of numbers: {error}") from None
+def _read_input(path: str, dtype: Any) -> NDArray:
+    found = files.load(path)
+    if len(found) != 1:
+        raise InputError(f"{path} should hold one array, but holds {len(found)}")
+    values = (found.popitem()[1] if isinstance(found, dict) else found[0])._data
+    # Without a dtype, `array` makes float32 and refuses integers that this would change.
+    converted = array(values, dtype=None if dtype is np.float32 else dtype)
+    if converted._data.dtype.kind != "f" and not np.array_equal(converted._data, values):
+        raise DataError(f"the graph takes {converted._data.dtype}, which cannot hold all of {path}")
+    return converted
 
 
 def run(
@@ -120,21 +121,17 @@ def run(
     paths = _pairs(input, "--input NAME=FILE.npy")
     binding.check_names(paths, symbol.list_arguments(), "argument")
     weights = {name: x.dtype for name, x in arguments.items() if name in symbol._graph.variables}
-    dtypes = dict(
-        zip(symbol.list_arguments(), symbol.infer_type_partial(**weights)[0], strict=True)
-    )
-    for name, path in paths.items():
-        arguments[name] = array(
-            _read_input(path), dtype=None if dtypes[name] is np.float32 else dtypes[name]
-        )
+    types = symbol.infer_type_partial(**weights)[0]
+    dtypes = dict(zip(symbol.list_arguments(), types, strict=True))
+    arguments |= {name: _read_input(path, dtypes[name]) for name, path in paths.items()}
     results = symbol.bind(CPU, arguments, aux_states=states).forward()
 
-    named: dict[str, Any] = {}
+    named: dict[str, NDArray] = {}
     for number, (name, result) in enumerate(zip(symbol.list_outputs(), results, strict=True)):
-        named[f"{name}_{number}" if name in named else name] = result  # names may repeat
-    _show(
-        ["Output", "Shape", "Type"],
-        [[ascii(n)[1:-1], str(y.shape), y.dtype.__name__] for n, y in named.items()],
-    )
+        while name in named:  # names may repeat
+            name += f"_{number}"
+        named[name] = result
+    rows = [[name, str(y.shape), y.dtype.__name__] for name, y in named.items()]
+    viz.print_table([["Output", "Shape", "Type"], *rows])
     if output:
         files.save(output, named)

@@ -12,30 +12,37 @@ from ophost.contract.inference import check_input_count
 from ophost.contract.params import as_text
 from ophost.dispatch.arguments import prop_for
 from ophost.errors import FileFormatError, UnknownOperatorError
-from ophost.graph.node import HIDDEN_KEYS, Edge, Operation, Variable, explain, in_order
+from ophost.graph.node import HIDDEN_KEYS, Edge, Operation, Variable, explain, in_order, stored_key
 from ophost.registry.declarations import SCRIPT
 from ophost.registry.host import current_host
 from ophost.registry.resolved import ResolvedOperator
 
 _VERSION = 10901
 _ABSENT = "__absent__"  # the optional inputs that a node goes without
+# MXNet hands an operator each of its node's keys that has no double underscores, and a Custom one
+# all of them. So such attributes are written in this attribute of the graph, by node number.
+_NOTES = "ophost_node_attributes"
+# Inference keeps a record for each output, and one short node can claim a million of them.
+_SPARE_OUTPUTS = 2**20
 # Hints for MXNet's GPU libraries, which some versions wrote on operators that lack them now.
-_HINTS = ("workspace", "cudnn_off", "cudnn_tune")
+HINTS = ("workspace", "cudnn_off", "cudnn_tune")
+
+
+def _is_hidden(key: str) -> bool:
+    return key.startswith("__") and key.endswith("__")
 
 
 def is_attribute(key: str) -> bool:
     """Whether a key is a note on a node, and not a parameter of its operator."""
-    return (key.startswith("__") and key.endswith("__")) or key.endswith(HIDDEN_KEYS)
+    return _is_hidden(key) or key.endswith(HIDDEN_KEYS)
 
 
 def _is_custom(operator: ResolvedOperator) -> bool:
     return operator.provider is SCRIPT or not issubclass(operator.cls, ArrayOp)
 
 
-def attributes_of(node: Variable | Operation) -> dict[str, str]:
-    """A node's parameters and attributes, as the text that MXNet would hold."""
-    if isinstance(node, Variable):
-        return dict(node.attributes)
+def parameters_of(node: Operation) -> dict[str, str]:
+    """A node's parameters, as the text that MXNet would hold."""
     if isinstance(node.prop, ArrayOp):
         # Parsed values, as MXNet can read `float16` but not `<class 'numpy.float16'>`.
         given = [name for name in node.params if name in node.prop.fields()]
@@ -51,7 +58,32 @@ def attributes_of(node: Variable | Operation) -> dict[str, str]:
         params["op_type"] = node.operator.name
     if node.absent:
         params[_ABSENT] = ",".join(node.absent)
+    return params
+
+
+def attributes_of(node: Variable | Operation) -> dict[str, str]:
+    """A node's parameters and attributes together."""
+    params = parameters_of(node) if isinstance(node, Operation) else {}
     return dict(sorted((node.attributes | params).items()))
+
+
+def _notes(node: Variable | Operation) -> dict[str, str]:
+    """The attributes that MXNet would take for parameters."""
+    if isinstance(node, Variable):
+        return {}
+    is_custom = _is_custom(node.operator)
+    return {k: v for k, v in sorted(node.attributes.items()) if is_custom or not _is_hidden(k)}
+
+
+def _written_attributes(node: Variable | Operation) -> dict[str, str]:
+    notes, params = _notes(node), parameters_of(node) if isinstance(node, Operation) else {}
+    return {k: v for k, v in attributes_of(node).items() if k in params or k not in notes}
+
+
+def _as_json(value: Any) -> str:
+    # MXNet reads UTF-8, but no escape by number. Only a lone surrogate, which has no UTF-8, and a
+    # rare control character get one.
+    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 def dumps(heads: Sequence[Edge]) -> str:
@@ -66,14 +98,17 @@ def dumps(heads: Sequence[Edge]) -> str:
         # An edge's third number counts the changes made to an auxiliary state.
         versions = [0] * (len(node.inputs) - states) + [1] * states
         edges = [[numbers[s], i, v] for (s, i), v in zip(node.inputs, versions, strict=True)]
-        attributes = {"attrs": found} if (found := attributes_of(node)) else {}
-        entries.append(json.dumps({"op": op, "name": node.name, **attributes, "inputs": edges}))
+        attributes = {"attrs": found} if (found := _written_attributes(node)) else {}
+        entries.append(_as_json({"op": op, "name": node.name, **attributes, "inputs": edges}))
         row_starts.append(row_starts[-1] + node.visible)
+    about: dict[str, list[Any]] = {"mxnet_version": ["int", _VERSION]}
+    if notes := {numbers[node]: found for node in nodes if (found := _notes(node))}:
+        about[_NOTES] = ["str", json.dumps(notes)]
     rest = {
         "arg_nodes": [numbers[node] for node in nodes if isinstance(node, Variable)],
         "node_row_ptr": row_starts,
         "heads": [[numbers[node], index, 0] for node, index in heads],
-        "attrs": {"mxnet_version": ["int", _VERSION]},
+        "attrs": about,
     }
     listed = ",\n    ".join(entries)
     fields = "".join(f',\n  "{key}": {json.dumps(value)}' for key, value in rest.items())
@@ -86,7 +121,7 @@ class RawNode(NamedTuple):
     op: str
     name: str
     values: dict[str, str]  # parameters and attributes, mixed
-    notes: dict[str, str]  # attributes, where the oldest dialect keeps them apart
+    notes: dict[str, str]  # attributes, where the file keeps them apart
     inputs: list[tuple[int, int]]
 
     @property
@@ -103,14 +138,15 @@ class RawGraph(NamedTuple):
 def parse(text: str | bytes, source: str) -> RawGraph:
     """Check the file's structure, without looking up any operator."""
     try:
-        document = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
+        text = text.removeprefix("\ufeff") if isinstance(text, str) else text
+        document = json.loads(text, strict=False)  # MXNet leaves most control characters bare
         entries = _field(document, "nodes", list)
-        nodes = [_raw_node(entry, number, len(entries)) for number, entry in enumerate(entries)]
+        notes = json.loads(_graph_attribute(document, _NOTES, "{}"))
+        nodes = [_raw_node(entry, n, len(entries), notes) for n, entry in enumerate(entries)]
         heads = _edges(_field(document, "heads", list), len(nodes))
         if not heads:
             raise ValueError("it has no heads")
-        version = _field(_field(document, "attrs", dict, {}), "mxnet_version", list, [0])[-1:]
-        return RawGraph(nodes, heads, version[0] if version and type(version[0]) is int else 0)
+        return RawGraph(nodes, heads, _graph_attribute(document, "mxnet_version", 0))
     except (ValueError, RecursionError) as error:
         raise FileFormatError(f"{source} is not a symbol's JSON: {error}") from None
 
@@ -122,12 +158,21 @@ def _field(entry: Any, key: str, kind: type, default: Any = None) -> Any:
     return value
 
 
-def _raw_node(entry: Any, number: int, count: int) -> RawNode:
+def _graph_attribute(document: Any, key: str, default: int | str) -> Any:
+    pair = _field(_field(document, "attrs", dict, {}), key, list, ["", default])
+    if len(pair) != 2 or type(pair[1]) is not type(default):
+        raise ValueError(f"{key!r} should be a type's name and a value of that type")
+    return pair[1]
+
+
+def _raw_node(entry: Any, number: int, count: int, notes_by_node: Any) -> RawNode:
     try:
         param, attr, attrs = (_field(entry, key, dict, {}) for key in ("param", "attr", "attrs"))
-        if not all(isinstance(v, str) for group in (param, attr, attrs) for v in group.values()):
-            raise ValueError("an attribute is not text")
         values, notes = (param | attrs, attr) if "param" in entry else (attr | attrs, {})
+        notes |= _field(notes_by_node, str(number), dict, {})
+        for key, value in (*values.items(), *notes.items()):
+            if not isinstance(value, str):
+                raise ValueError(f"the value of {key!r:.60} should be in quotes")
         op, name = _field(entry, "op", str), _field(entry, "name", str)
         inputs = _edges(_field(entry, "inputs", list), count)
         if op == "null" and inputs:
@@ -153,10 +198,9 @@ def find_operators(
     """The current host's operator for each `(op, op_name)`, and the names of those it lacks."""
     host, found, missing = current_host(), {}, []
     for op, name in dict.fromkeys((node.op, node.op_name) for node in nodes if node.op != "null"):
+        resolve = host._resolve_op_type if op == "Custom" else host._resolve_name
         try:
-            found[op, name] = (host._resolve_op_type if op == "Custom" else host._resolve_name)(
-                name
-            )
+            found[op, name] = resolve(name)
         except UnknownOperatorError:
             missing.append(name)
     return found, missing
@@ -166,9 +210,10 @@ def loads(text: str | bytes, source: str) -> list[Edge]:
     raw = parse(text, source)
     operators, missing = find_operators(raw.nodes)
     if missing:
+        names = ", ".join(repr(name)[1:-1] for name in missing)  # with control characters escaped
         failures = "".join(f" {failure}" for failure in current_host().failures)
         raise UnknownOperatorError(
-            f"{source} needs operators that are not registered: {', '.join(missing)}. "
+            f"{source} needs operators that are not registered: {names}. "
             f"Install their plugins, or import the code that registers them.{failures}"
         )
     sources = {number: [edge[0] for edge in node.inputs] for number, node in enumerate(raw.nodes)}
@@ -188,6 +233,7 @@ def loads(text: str | bytes, source: str) -> list[Edge]:
                 )
         return [(built[number], index) for number, index in pairs]
 
+    outputs_left = _SPARE_OUTPUTS + len(text)
     for number in order:
         node, origin = raw.nodes[number], f"{source}, node {number}"
         inputs = edges(node.inputs)
@@ -196,18 +242,15 @@ def loads(text: str | bytes, source: str) -> list[Edge]:
                 built[number] = variable = Variable(node.name, node.values | node.notes, origin)
                 variable.stored_shape(), variable.stored_dtype()  # raise if malformed
             else:
-                built[number] = _operation(
-                    operators[node.op, node.op_name], node, inputs, origin, raw.version
-                )
+                operator = operators[node.op, node.op_name]
+                built[number] = _operation(operator, node, inputs, origin, raw.version)
         except Exception as error:
-            explain(
-                error,
-                "variable" if node.op == "null" else node.op_name,
-                node.name,
-                origin,
-                "the constructor",
-            )
+            kind = "variable" if node.op == "null" else node.op_name
+            explain(error, kind, node.name, origin, "the constructor")
             raise
+        outputs_left -= built[number].visible
+        if outputs_left < 0:
+            raise FileFormatError(f"{source} claims over a million outputs that nothing can use")
     return edges(raw.heads)
 
 
@@ -217,7 +260,7 @@ def _operation(
     params, attributes = {}, dict(raw.notes)
     is_typed = issubclass(operator.cls, ArrayOp)
     for key, value in raw.values.items():
-        is_hint = is_typed and key in _HINTS
+        is_hint = is_typed and key in HINTS
         if key not in operator.parameters and (is_attribute(key) or is_hint):
             attributes[key] = value
         elif (raw.op, key) != ("Custom", "op_type"):
@@ -230,4 +273,14 @@ def _operation(
     if len(inputs) == len(names.arguments):  # up to 0.8, auxiliary states were not listed
         inputs = inputs + [(Variable(f"{raw.name}_{n}", {}, origin), 0) for n in names.states]
     check_input_count(names, len(inputs))
+    if version < _VERSION and attributes:
+        _hand_to_variables(attributes, zip(names.inputs, inputs, strict=True))
     return Operation(operator, raw.name, inputs, params, attributes, origin, absent)
+
+
+def _hand_to_variables(attributes: dict[str, str], inputs: Iterable[tuple[str, Edge]]) -> None:
+    """Old files say `weight_lr_mult` on a node, for the `lr_mult` of its weight."""
+    for name, (source, _) in inputs:
+        for key in HIDDEN_KEYS:
+            if isinstance(source, Variable) and f"{name}_{key}" in attributes:
+                source.attributes[stored_key(key)] = attributes.pop(f"{name}_{key}")
