@@ -1,8 +1,11 @@
 """A graph as a table of layers, or as a diagram."""
 
 import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+
+from rich.cells import cell_len, set_cell_size
 
 from ophost.contract.array_op import ArrayOp
 from ophost.contract.params import REQUIRED
@@ -40,9 +43,10 @@ def _shape_text(shape: Any) -> str:
     return "x".join("?" if extent is None else str(extent) for extent in shape or (None,))
 
 
-def _printable(text: str) -> str:
+def _printable(text: str, encoding: str = "utf-8") -> str:
     """Names come from files, and must not steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    return shown.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def _shortened(text: str, room: int) -> str:
@@ -84,12 +88,12 @@ def layers(symbol: Symbol, shape: Shapes = None, hide_weights: bool = True) -> I
 
 def print_table(rows: Sequence[Sequence[str]], line_length: int | None = None) -> None:
     """Print text in columns. Only the last is shortened to fit, and not below its heading."""
-    cells = [[_printable(cell) for cell in row] for row in rows]
-    *widths, room = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells = [[_printable(cell, sys.stdout.encoding or "utf-8") for cell in row] for row in rows]
+    *widths, room = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     if line_length is not None:
         room = max(line_length - sum(widths) - 2 * len(widths), len(cells[0][-1]))
     for *leading, last in cells:
-        print("  ".join([*map(str.ljust, leading, widths), _shortened(last, room)]).rstrip())
+        print("  ".join([*map(set_cell_size, leading, widths), _shortened(last, room)]).rstrip())
 
 
 def print_summary(

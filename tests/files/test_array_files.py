@@ -38,8 +38,9 @@ def dense(extents, values=(), code=0):
     return struct.pack("<Ii", V2, 0) + shape(*extents) + tail(1, code) + floats(values)
 
 
-def sparse(extents, values, *indices):
-    head = struct.pack("<Ii", V2, len(indices)) + shape(*np.shape(values)) + shape(*extents)
+def sparse(extents, values, *indices, stored=None):
+    stored = stored or np.shape(values)
+    head = struct.pack("<Ii", V2, len(indices)) + shape(*stored) + shape(*extents)
     layouts = b"".join(struct.pack("<i", 6) + shape(len(index)) for index in indices)
     numbers = b"".join(np.array(index, "<i8").tobytes() for index in indices)
     return head + tail() + layouts + floats(values) + numbers
@@ -78,6 +79,12 @@ def test_mxnets_sparse_arrays_become_dense():
     found = {n: x.asnumpy().tolist() for n, x in nd.load(BY_MXNET / "sparse.params").items()}
     zeros = [[0] * 3] * 4
     assert found == {"rows": MATRIX, "csr": MATRIX, "no_rows": zeros, "no_values": zeros}
+
+
+def test_a_sparse_array_that_mxnet_saved_while_computing_it_is_read():
+    rows = sparse((4, 3), MATRIX[::2], [0, 2], stored=(0, 3))
+    csr = sparse((4, 3), [1, 2, 3, 4], [0, 2, 2, 4, 4], [1, 2, 0, 2], stored=(0,))
+    assert [x.asnumpy().tolist() for x in nd.load_frombuffer(params(rows, csr))] == [MATRIX] * 2
 
 
 def test_the_third_version_has_scalars_and_empty_arrays():
@@ -155,7 +162,7 @@ FAULTS = {
     "row": (params(sparse((2, 1), [[1]], [2])), "inconsistent"),
     "negative row": (params(sparse((2, 1), [[1]], [-1])), "inconsistent"),
     "row twice": (params(sparse((2, 1), [[1], [2]], [0, 0])), "inconsistent"),
-    "row without values": (params(sparse((2, 1), [], [0])), "inconsistent"),
+    "pointers without values": (params(sparse((1, 1), [], [0, 1], [])), "inconsistent"),
     "row length": (params(sparse((2, 3), [[1]], [0])), "inconsistent"),
     "pointers": (params(sparse((2, 2), [1], [0, 2, 1], [0])), "inconsistent"),
     "column twice": (params(sparse((1, 2), [1, 2], [0, 2], [1, 1])), "inconsistent"),

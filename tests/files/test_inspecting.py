@@ -60,6 +60,14 @@ def test_a_short_line_loses_only_the_names_of_inputs(capsys):
     assert shown == ["fc", "FullyConnected", "1x1000", "10,000", "xxx..."]
 
 
+@pytest.mark.parametrize(
+    "encoding, row", [("utf-8", "顔é    input"), ("ascii", r"\u9854\xe9  input")]
+)
+def test_a_table_lines_up_in_any_encoding(encoding, row):
+    sym.var("顔é").save("g.json")
+    assert row in CliRunner(charset=encoding).invoke(app, ["inspect", "g.json"]).output
+
+
 def test_inspect_counts_every_missing_operator():
     Path("g.json").write_text(re.sub("FullyConnected|BatchNorm", r"My\g<0>", GRAPH.read_text()))
     result = ophost("inspect", "g.json")

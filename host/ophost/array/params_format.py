@@ -119,6 +119,10 @@ class _Reader:
         if kind == _DENSE:
             return self._values(shape, dtype)
         layouts = [(self._dtype(), self._shape()) for _ in range(kind)]
+        if not math.prod(stored):
+            # MXNet writes this shape before it waits for the array to be computed, and so on
+            # reading takes it from the last index array.
+            stored = (math.prod(layouts[-1][1]), *shape[kind:])
         values = self._values(stored, dtype)._data
         indices = [self._values(extents, index_type)._data for index_type, extents in layouts]
         return _densified(shape, values, *indices)
