@@ -3,11 +3,12 @@
 import contextlib
 import os
 from collections.abc import Collection, Mapping
+from typing import NoReturn
 
 from ophost.array import files
 from ophost.array.atomic import atomic_write
 from ophost.array.ndarray import NDArray
-from ophost.errors import FileFormatError
+from ophost.errors import FileFormatError, UnsupportedError
 from ophost.graph.symbol import Symbol, load
 
 __all__ = ["load_checkpoint", "load_params", "read_weights", "save_checkpoint"]
@@ -71,3 +72,12 @@ def load_checkpoint(prefix: PathLike, epoch: int) -> tuple[Symbol, Weights, Weig
     """A checkpoint's symbol, arguments and auxiliary states."""
     symbol = load(_symbol_path(prefix))
     return symbol, *read_weights(_params_path(prefix, epoch), set(symbol.list_auxiliary_states()))
+
+
+def __getattr__(name: str) -> NoReturn:
+    if name == "FeedForward":
+        raise UnsupportedError(
+            "ophost does not offer FeedForward. Use load_checkpoint, bind the symbol, and call "
+            "Executor.forward."
+        )
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
