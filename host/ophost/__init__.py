@@ -17,6 +17,7 @@ from ophost.contract.custom_op import CustomOp
 from ophost.contract.params import Param
 from ophost.contract.prop import CustomOpProp
 from ophost.contract.sample import Sample
+from ophost.elementwise_op import Elementwise, elementwise
 from ophost.errors import (
     AllocationError,
     BoundsError,
@@ -42,6 +43,7 @@ from ophost.registry.declarations import Kernel, Operator, Pass
 from ophost.registry.discovery import import_submodules
 from ophost.registry.host import Host, current_host, register
 from ophost.runtime import vmath
+from ophost.runtime.cfunction import CFunction
 from ophost.runtime.clibrary import CLibrary, current_instruction_set, instruction_set
 from ophost.runtime.context import Context, cpu, current_context, gpu, num_gpus
 from ophost.runtime.dtypes import FLOATS, Array, DType, Shape
@@ -61,6 +63,7 @@ __all__ = [
     "ArrayOp",
     "AttrScope",
     "BoundsError",
+    "CFunction",
     "CLibrary",
     "Call",
     "Context",
@@ -71,6 +74,7 @@ __all__ = [
     "DTypeError",
     "DataError",
     "DeviceError",
+    "Elementwise",
     "Executor",
     "FileFormatError",
     "GradientError",
@@ -101,6 +105,7 @@ __all__ = [
     "current_context",
     "current_host",
     "current_instruction_set",
+    "elementwise",
     "get_num_threads",
     "gpu",
     "import_submodules",

@@ -2,13 +2,10 @@
 
 import contextlib
 import functools
-import inspect
-import typing
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any, ClassVar
 
-from ophost import nd, sym
 from ophost.array.ndarray import NDArray
 from ophost.array.spec import Spec, spec_of
 from ophost.contract.abstract_plan import abstract_array
@@ -16,8 +13,7 @@ from ophost.contract.array_op import ArrayOp
 from ophost.contract.plan import Gradients, Plan
 from ophost.dispatch.tape import Entry, Leaf, ancestors, gradients
 from ophost.errors import ContractError, GradientError, ShapeError
-from ophost.namespace import described
-from ophost.registry.host import register
+from ophost.function_op import read_signature, register_function
 from ophost.runtime.context import Context
 from ophost.runtime.dtypes import FLOAT32, DType, Shape
 from ophost.runtime.modes import ModeScope
@@ -147,33 +143,5 @@ def composite(
 
 
 def _define(function: Callable[..., Any], name: str | None, outputs: Sequence[str]) -> Any:
-    name = name or function.__name__
-    hints = typing.get_type_hints(function, include_extras=True)
-    arguments: list[str] = []
-    namespace: dict[str, Any] = {"__annotations__": {}}
-    for parameter in inspect.signature(function).parameters.values():
-        has_default = parameter.default is not parameter.empty
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            arguments.append(f"*{parameter.name}")
-        elif parameter.kind is parameter.KEYWORD_ONLY or has_default:
-            guess = type(parameter.default) if has_default else Any
-            kind = hints.get(parameter.name, guess if guess in (float, int, bool, str) else Any)
-            namespace["__annotations__"][parameter.name] = kind
-            if has_default:
-                namespace[parameter.name] = parameter.default
-        elif parameter.kind is not parameter.VAR_KEYWORD:
-            arguments.append(parameter.name)
-    namespace.update(
-        arguments=tuple(arguments),
-        outputs=tuple(outputs),
-        _function=staticmethod(function),
-        __doc__=function.__doc__,
-        __module__=function.__module__,
-    )
-    prop = register(name)(type(name, (Composite,), namespace))
-
-    def call(*args: Any, **keywords: Any) -> Any:
-        is_symbolic = any(isinstance(each, sym.Symbol) for each in (*args, *keywords.values()))
-        return (sym if is_symbolic else nd).Custom(*args, op_type=name, **keywords)
-
-    return described(call, name, prop, "name")
+    members = {"outputs": tuple(outputs), "_function": staticmethod(function)}
+    return register_function(function, name, Composite, read_signature(function), **members)

@@ -9,13 +9,13 @@ from scipy import special
 
 from ophost import kernel, vmath
 
-NAMES = ("exp", "log", "tanh", "erf")
-REFERENCES = (np.exp, np.log, np.tanh, special.erf)
-ULPS = (1.1, 1.3, 2.7, 2.7)
+NAMES = ("exp", "log", "tanh", "erf", "expm1", "log1p")
+REFERENCES = (np.exp, np.log, np.tanh, special.erf, np.expm1, np.log1p)
+ULPS = (1.1, 1.3, 2.7, 2.7, 1.6, 1.6)
 EXTREMES = np.float32([0, 1, np.inf, np.nan, 1e-45, 1e-39, 1.1754944e-38, 200, 1e9, 3.4028235e38])
 
 
-def evaluate(x, exp, log, tanh, erf):
+def evaluate(x, exp, log, tanh, erf, expm1, log1p):
     for i in range(x.size):
         exp[i] = vmath.exp(x[i])
     for i in range(x.size):
@@ -24,16 +24,19 @@ def evaluate(x, exp, log, tanh, erf):
         tanh[i] = vmath.tanh(x[i])
     for i in range(x.size):
         erf[i] = vmath.erf(x[i])
+    for i in range(x.size):
+        expm1[i], log1p[i] = vmath.expm1(x[i]), vmath.log1p(x[i])
 
 
 strict = kernel(evaluate)
 
 
 @kernel(fastmath={"contract", "reassoc", "arcp", "nsz"})
-def relaxed(x, exp, log, tanh, erf):
+def relaxed(x, exp, log, tanh, erf, expm1, log1p):
     for i in range(x.size):
         exp[i], log[i] = vmath.exp(x[i]), vmath.log(x[i])
         tanh[i], erf[i] = vmath.tanh(x[i]), vmath.erf(x[i])
+        expm1[i], log1p[i] = vmath.expm1(x[i]), vmath.log1p(x[i])
 
 
 def results(function, x):
@@ -82,7 +85,7 @@ def test_extremes_are_as_in_c(function):
 
 
 def test_tanh_and_erf_never_exceed_one():
-    assert np.nanmax(np.abs(results(strict, np.linspace(-12, 12, 99_999, dtype="f"))[2:])) == 1
+    assert np.nanmax(np.abs(results(strict, np.linspace(-12, 12, 99_999, dtype="f"))[2:4])) == 1
 
 
 def test_a_value_gives_the_same_bits_in_a_vector_and_alone():

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ophost.errors import PluginError
+from ophost.runtime.cprototype import parse_parameters
 
 _EXPORT = re.compile(r"^OPH_EXPORT\s+([^(]*?)(\w+)\s*\(([^)]*)\)", re.MULTILINE)
 
@@ -27,16 +28,14 @@ def library_path(source: Path, variant: str) -> Path:
 def open_library(source: Path, variant: str) -> Library:
     import cffi
 
-    text = re.sub(r"\brestrict\b", "", source.read_text(encoding="utf-8"))
-    exports = _EXPORT.findall(text)
+    parameters, declarations = {}, ["int oph_connect(void *);"]
+    for result, name, listed in _EXPORT.findall(source.read_text(encoding="utf-8")):
+        parameters[name] = [parameter.text for parameter in parse_parameters(listed)]
+        declarations.append(f"{result}{name}({', '.join(parameters[name])});")
     ffi: Any = cffi.FFI()
-    ffi.cdef("int oph_connect(void *);" + "".join(f"{r}{name}({p});" for r, name, p in exports))
+    ffi.cdef("".join(declarations))
     try:
         symbols = ffi.dlopen(str(library_path(source, variant)))
     except OSError as error:
         raise PluginError(f"cannot load the library built from {source}: {error}") from error
-    parameters = {
-        name: [] if listed.strip() in ("", "void") else [p.strip() for p in listed.split(",")]
-        for _, name, listed in exports
-    }
     return Library(ffi, ffi._backend.from_buffer, symbols, parameters)

@@ -1,19 +1,14 @@
 """Hand a kernel to numba, with a disk cache that notices a change to anything it was made from."""
 
 import contextlib
-import functools
-import hashlib
-import sys
-from collections.abc import Callable, Iterator
-from pathlib import Path
-from types import CodeType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import numba
-import numpy as np
 from llvmlite import binding
 from numba.core.caching import FunctionCache
 
+from ophost.runtime.fingerprint import Fingerprint
 from ophost.runtime.threads import runner_address
 from ophost.version import VERSION
 
@@ -21,20 +16,22 @@ from ophost.version import VERSION
 RUNNER_SYMBOL = "ophost_run_job"
 binding.add_symbol(RUNNER_SYMBOL, runner_address())
 
-_LIBRARIES = sys.stdlib_module_names | {"numpy", "numba", "scipy"}
-
 
 class _Cache(FunctionCache):  # type: ignore[misc]
     """numba's cache watches only the function's own file, and lets disk errors escape."""
 
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        super().__init__(function)
-        settings = (VERSION, numba.config.BOUNDSCHECK, sorted(options["fastmath"] or ()))
-        self._function, self._settings = function, settings
+    def __init__(self, home: FunctionType, dispatcher: Any) -> None:
+        super().__init__(home)
+        self._dispatcher = dispatcher
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        # numba would add a pickle of the closure, which the stamp covers.
+        return signature, codegen.magic_tuple()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Stamped now, not when built: the kernel's helpers may be defined below it.
-        self._cache_file._source_stamp = (self._settings, sorted(_ingredients(self._function)))
+        made_from = Fingerprint(self._dispatcher, VERSION, numba.config.BOUNDSCHECK)
+        self._cache_file._source_stamp = made_from.digest, made_from.sources()
         try:
             return super().load_overload(signature, context)
         except Exception:  # a damaged or unreadable entry only means compiling again
@@ -47,65 +44,34 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             super().save_overload(signature, result)
 
 
-def compile_lazily(function: Callable[..., Any], options: dict[str, Any]) -> Any:
-    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+def tagged(function: Any, *made_from: Any) -> FunctionType:
+    """A copy of the function, named after its contents and after `made_from`.
+
+    numba names both cache files and machine-code symbols after the function. Two kernels from one
+    factory would otherwise overwrite each other's files, or be linked to each other's code.
+    """
+    copy = FunctionType(
+        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__, copy.__module__ = function.__kwdefaults__, function.__module__
+    copy.__qualname__ = f"{function.__qualname__}_{Fingerprint(function, made_from).digest[:20]}"
+    return copy
+
+
+def compile_uncached(function: FunctionType, **options: Any) -> Any:
+    return numba.njit(nogil=True, error_model="numpy", **options)(function)
+
+
+def cache_beside(home: FunctionType, dispatcher: Any) -> None:
+    """Keep the dispatcher's code on disk, under the file and the name of `home`."""
     # numba raises when no cache directory is writable, or the function has no file.
-    with contextlib.suppress(RuntimeError):
-        dispatcher._cache = _Cache(function, options)
+    with contextlib.suppress(RuntimeError, OSError):
+        dispatcher._cache = _Cache(home, dispatcher)
+
+
+def compile_lazily(function: Any, options: dict[str, Any]) -> Any:
+    if function.__closure__ or "<locals>" in function.__code__.co_qualname:
+        function = tagged(function, options)
+    dispatcher = compile_uncached(function, **options)
+    cache_beside(function, dispatcher)
     return dispatcher
-
-
-def _ingredients(kernel: Callable[..., Any]) -> set[str]:
-    """Digests of the packages whose functions the kernel reaches, and the constants it freezes."""
-    found = {_package_digest("ophost")}
-    pending: list[Any] = [kernel]
-    seen = set()
-    while pending:
-        function = pending.pop()
-        if function in seen or function.__module__.partition(".")[0] in _LIBRARIES:
-            continue
-        seen.add(function)
-        found.add(_package_digest(function.__module__.partition(".")[0]))
-        for name, value in _globals_read(function):
-            value = getattr(value, "py_func", value)
-            if hasattr(value, "__code__"):
-                pending.append(value)
-            elif isinstance(value, np.ndarray):
-                found.add(f"{name}={hashlib.sha256(value.tobytes()).hexdigest()}")
-            elif isinstance(value, int | float | str | tuple | np.generic):
-                found.add(f"{name}={value!r}")
-    return found
-
-
-def _globals_read(function: Any) -> Iterator[tuple[str, Any]]:
-    names = _names(function.__code__)
-    for cell in function.__closure__ or ():
-        yield "closure", cell.cell_contents
-    for name in names & function.__globals__.keys():
-        value = function.__globals__[name]
-        if not isinstance(value, ModuleType):
-            yield name, value
-        elif value.__name__.partition(".")[0] not in _LIBRARIES:
-            yield from ((member, vars(value)[member]) for member in names & vars(value).keys())
-
-
-def _names(code: CodeType) -> set[str]:
-    nested = (_names(constant) for constant in code.co_consts if isinstance(constant, CodeType))
-    return set(code.co_names).union(*nested)
-
-
-def _package_digest(name: str) -> str:
-    module = sys.modules.get(name)
-    # Keyed on the spec, which a reload replaces.
-    return _digest_sources(module, id(getattr(module, "__spec__", None)))
-
-
-@functools.cache
-def _digest_sources(module: ModuleType | None, spec_id: int) -> str:
-    folders = getattr(module, "__path__", ())
-    files = [file for folder in folders for file in sorted(Path(folder).rglob("*.py"))]
-    digest = hashlib.sha256()
-    for file in files or [Path(getattr(module, "__file__", None) or "")]:
-        if file.is_file():
-            digest.update(file.read_bytes())
-    return digest.hexdigest()

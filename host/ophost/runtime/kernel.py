@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Set
 from typing import TYPE_CHECKING, Any, overload
 
@@ -17,14 +18,14 @@ class NumbaKernel:
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         functools.update_wrapper(self, function)
         self.py_func = function
-        self._options = options
+        self.targetoptions = options  # as numba's dispatchers name them
 
     @functools.cached_property
     def dispatcher(self) -> Any:
         """numba's own object, for `inspect_asm` and the like."""
         from ophost.runtime.jit import compile_lazily
 
-        return compile_lazily(self.py_func, self._options)
+        return compile_lazily(self.py_func, self.targetoptions)
 
     @property
     def _numba_type_(self) -> Any:
@@ -38,9 +39,12 @@ class NumbaKernel:
         # Python looks this up and calls the result, so no frame of ours comes between.
         __call__ = property(operator.attrgetter("dispatcher"))
 
-    def __reduce__(self) -> str:
-        # By name, so that numba's cache finds a kernel that has this one in its closure.
-        return self.py_func.__qualname__
+    def __reduce__(self) -> Any:
+        # numba's cache pickles a kernel that is passed as an argument, with its closure.
+        name = self.py_func.__qualname__
+        if getattr(sys.modules.get(self.py_func.__module__), name, None) is self:
+            return name
+        return NumbaKernel, (self.py_func, self.targetoptions)
 
 
 @overload
@@ -89,6 +93,9 @@ class _ParallelFor:
         # Reached only from plain Python, as when NUMBA_DISABLE_JIT is set for debugging.
         for index in range(count):
             body(index, *args)
+
+    def __repr__(self) -> str:
+        return "parallel_for"  # part of the cache's stamp, so without an address
 
 
 parallel_for = _ParallelFor()

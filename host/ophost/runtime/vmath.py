@@ -1,4 +1,4 @@
-"""`exp`, `log`, `tanh` and `erf` for kernels, in a form that lets a float32 loop vectorise.
+"""`exp`, `log`, `tanh` and their kin for kernels, in a form that lets a float32 loop vectorise.
 
 A call to libm keeps a loop scalar. Given a float32, these functions expand in place into
 arithmetic without branches. Any other real number is widened to float64 and goes to libm. Beware
@@ -6,7 +6,9 @@ that a float32 times a Python float is a float64.
 
     function   largest float32 error measured, with or without fused multiply-add
     exp        1.1 ulp
+    expm1      1.6 ulp
     log        1.3 ulp
+    log1p      1.6 ulp
     tanh       2.7 ulp
     erf        2.7 ulp
 
@@ -30,7 +32,7 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["erf", "exp", "log", "tanh"]
+__all__ = ["erf", "exp", "expm1", "log", "log1p", "tanh"]
 
 
 class _Function:
@@ -51,12 +53,13 @@ class _Function:
         with np.errstate(all="ignore"):
             return kind(self._interpreted(float(x)))
 
-    def __reduce__(self) -> str:
-        # By name, so that numba's cache finds a kernel that has this function in its closure.
-        return self._name
+    def __repr__(self) -> str:
+        return f"vmath.{self._name}"  # part of the cache's stamp, so without an address
 
 
 exp = _Function("exp", np.exp)
+expm1 = _Function("expm1", np.expm1)
 log = _Function("log", np.log)
+log1p = _Function("log1p", np.log1p)
 tanh = _Function("tanh", np.tanh)
 erf = _Function("erf", math.erf)

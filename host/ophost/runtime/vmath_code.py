@@ -156,6 +156,17 @@ def _log(x: _Value) -> _Value:
     return x.choose(">", 0, positive, x.choose("==", 0, -math.inf, math.nan))
 
 
+def _expm1_anywhere(x: _Value) -> _Value:
+    return x.choose(">", 20, _exp(x), _expm1(x.at_least(-20).at_most(20))).with_sign_of(x)
+
+
+def _log1p(x: _Value) -> _Value:
+    rounded = x + 1
+    lost = (x - (rounded - 1)) / rounded
+    # That is NaN where the logarithm is infinite.
+    return (_log(rounded) + abs(lost).choose("<", 1, lost, 0)).with_sign_of(x)
+
+
 def _tanh(x: _Value) -> _Value:
     t = _expm1(abs(x).at_most(10) * 2)
     return (t / (t + 2)).with_sign_of(x)
@@ -186,6 +197,8 @@ def _function_type(expand: Callable[[_Value], _Value], libm: Callable[[float], f
 
 FUNCTION_TYPES = {
     "exp": _function_type(_exp, math.exp),
+    "expm1": _function_type(_expm1_anywhere, math.expm1),
+    "log1p": _function_type(_log1p, math.log1p),
     "log": _function_type(_log, math.log),
     "tanh": _function_type(_tanh, math.tanh),
     "erf": _function_type(_erf, math.erf),
