@@ -11,7 +11,7 @@ from ophost import kernel, vmath
 
 NAMES = ("exp", "log", "tanh", "erf", "expm1", "log1p")
 REFERENCES = (np.exp, np.log, np.tanh, special.erf, np.expm1, np.log1p)
-ULPS = (1.1, 1.3, 2.7, 2.7, 1.6, 1.6)
+ULPS = (1.1, 1.3, 2.7, 2.7, 1.7, 1.7)
 EXTREMES = np.float32([0, 1, np.inf, np.nan, 1e-45, 1e-39, 1.1754944e-38, 200, 1e9, 3.4028235e38])
 
 

@@ -6,9 +6,9 @@ that a float32 times a Python float is a float64.
 
     function   largest float32 error measured, with or without fused multiply-add
     exp        1.1 ulp
-    expm1      1.6 ulp
+    expm1      1.7 ulp
     log        1.3 ulp
-    log1p      1.6 ulp
+    log1p      1.7 ulp
     tanh       2.7 ulp
     erf        2.7 ulp
 
