@@ -35,7 +35,7 @@ def mixture(x, *, alpha: float = 0.5, twice: bool = False, shift: int = 1):
         y = max(x, 0) * sigmoid(x) + math.pow(x, 3.0)
     else:
         y = alpha * np.expm1(np.clip(x, -3, 3)) + np.where(x < -2, 0, np.log(abs(x) + 1))
-    return (2 * y if twice else y) + shift
+    return (2 * y if twice else y) + shift * float(x > 0)
 
 
 @pytest.mark.parametrize("function", [gelu, mixture])

@@ -186,7 +186,7 @@ class _Rewriter:
         if known in _POWERS and len(arguments) == 2:
             base = self._real_of(arguments[0]) if known is math.pow else arguments[0]
             return self._power(base, arguments[1])
-        if _vectorised(known):
+        if known is float or _vectorised(known):
             arguments = [self._real_of(argument) for argument in arguments]
         elif known in _SYMMETRIC:
             arguments = self._alike(*arguments)
