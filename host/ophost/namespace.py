@@ -10,12 +10,17 @@ from typing import Any
 from ophost.contract.array_op import ArrayOp
 from ophost.contract.params import REQUIRED, type_text
 from ophost.contract.prop import CustomOpProp
+from ophost.errors import UnsupportedError
 from ophost.registry.host import Host, current, current_host
 
 # From an operator's name and class, to the function that stands for it.
 Maker = Callable[[str, type[CustomOpProp]], Callable[..., Any]]
 # `nd.contrib.X` is the operator `_contrib_X`, and so on.
 PREFIXES = {"contrib": "_contrib_", "linalg": "_linalg_", "random": "_random_"}
+_LACKING = {
+    "sparse": "sparse arrays. The same operators take dense ones",
+    "image": "the image operators. Prepare images with Pillow or OpenCV",
+}
 
 
 def _function(make: Maker, name: str) -> Callable[..., Any]:
@@ -46,6 +51,8 @@ def offer_operators(module: ModuleType, make: Maker, prefix: str = "") -> None:
     def find(name: str) -> Callable[..., Any]:
         if name.startswith("__"):  # tools probe for these, which should load no plugin
             raise AttributeError(name)
+        if name in _LACKING and not prefix:
+            raise UnsupportedError(f"ophost does not offer {_LACKING[name]}.")
         function = _function(make, prefix + name)
         setattr(own_class, name, _OperatorAttribute(make, prefix + name))
         return function

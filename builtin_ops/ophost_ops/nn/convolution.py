@@ -91,11 +91,12 @@ class _Convolving(BiasedLayer):
         return self.inferred(data, weight, self.num_filter, output)
 
     def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Method:
-        _, channels, extents = self._parts(in_shapes[0])
+        count, channels, extents = self._parts(in_shapes[0])
         window = self._window(extents)[0]
         if channels == self.num_filter == self.num_group and DepthwiseConvolution.suits(window):
             return DepthwiseConvolution(window, channels, in_dtypes[0])
-        return ColumnConvolution(window, self._sides(channels, self.num_filter)[0], self.num_group)
+        of_images = self._sides(channels, self.num_filter)[0]
+        return ColumnConvolution(window, count, of_images, self.num_group)
 
     def _room_for(self, array: Array, call: Call) -> Array:
         """Where to compute an array with its channels first. `_finish` completes it."""

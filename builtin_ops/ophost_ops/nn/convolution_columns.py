@@ -18,8 +18,9 @@ from ophost import Array, Call
 from ophost_ops.common.columns import fold, geometry_of, unfold
 from ophost_ops.common.window import Window
 
-# The elements of the column buffer, unless a single line of windows needs more.
-_MOST_COLUMNS = 2**23
+# The column buffer has twice the elements of the images within these bounds, so that it does not
+# outweigh a small batch. Only a single line of windows may need more.
+_FEWEST_COLUMNS, _MOST_COLUMNS = 2**20, 2**23
 
 
 class _Band(NamedTuple):
@@ -49,14 +50,16 @@ def _cut_into_bands(window: Window, height: int) -> Iterator[_Band]:
 class ColumnConvolution:
     """Works through the batch a few images at a time, or through a large image band by band."""
 
-    def __init__(self, window: Window, channels: int, groups: int) -> None:
+    def __init__(self, window: Window, count: int, channels: int, groups: int) -> None:
         self._groups, self._depth = groups, channels // groups * window.taps
         # The images of a 1x1 convolution are their own columns.
         self._is_pointwise = window.taps == math.prod(window.stride) == 1 and not any(window.pad)
         per_image = channels * window.taps * window.positions
-        self._batch = max(_MOST_COLUMNS // per_image, 1)
-        self._is_whole = self._is_pointwise or per_image <= _MOST_COLUMNS
-        self._band_height = max(_MOST_COLUMNS * window.out[0] // per_image, 1)
+        images = count * channels * math.prod(window.extents)
+        most = min(max(2 * images, _FEWEST_COLUMNS), _MOST_COLUMNS)
+        self._batch = max(most // per_image, 1)
+        self._is_whole = self._is_pointwise or per_image <= most
+        self._band_height = max(most * window.out[0] // per_image, 1)
         self._window, self._whole = window, _Band(slice(None), slice(None), geometry_of(window))
 
     def _bands(self) -> Iterable[_Band]:

@@ -72,6 +72,7 @@ class PlainLoss(_LossLayer):
     """
 
     outputs = ("loss",)
+    same_shape = True
 
     def forward(self, data: Array) -> Array:
         return data

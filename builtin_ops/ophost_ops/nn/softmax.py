@@ -35,6 +35,9 @@ class _SoftmaxFamily(ArrayOp):
     _sign = 1.0
     _log = False
 
+    def refine_shapes(self, in_shape: list[Any], out_shape: list[Any]) -> Any:
+        return [out_shape[0], *in_shape[1:]], in_shape[:1]
+
     def validate(self) -> None:
         if self.temperature is not None and not 0 < abs(self.temperature) < math.inf:
             raise ParameterError(
@@ -159,6 +162,7 @@ class SoftmaxActivation(ArrayOp):
     mode: Annotated[
         Literal["instance", "channel"], Param("Normalise all axes but the first, or axis 1 alone.")
     ] = "instance"
+    same_shape = True
     dtypes = FLOATS
     widens_float16 = True
     writes_everything = True

@@ -36,6 +36,7 @@ class DivSqrtDim(ArrayOp):
     [[1.0, 2.0, 3.0, 3.5]]
     """
 
+    same_shape = True
     widens_float16 = True
     writes_everything = True
 

@@ -43,6 +43,10 @@ class BroadcastOp(_BinaryOp):
     operands = "ab"
     inplace = (("lhs", "output"), ("rhs", "output"))
 
+    def infer_type(self, in_type: Any) -> Any:
+        inputs, outputs, states = super().infer_type(in_type)
+        return [inputs[0] if dtype is None else dtype for dtype in inputs], outputs, states
+
     def output_shape(self, *shapes: Shape) -> Shape:
         lhs, rhs = shapes
         pairs = list(zip_longest(lhs[::-1], rhs[::-1], fillvalue=1))[::-1]

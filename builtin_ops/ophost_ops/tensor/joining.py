@@ -34,7 +34,7 @@ def _parts(axis: int, extents: Sequence[int]) -> list[tuple[slice, ...]]:
     return [(*[slice(None)] * axis, slice(start, stop)) for start, stop in bounds]
 
 
-@register("Concat", aliases=["concat", "_rnn_param_concat"])
+@register("Concat", aliases=["concat"])
 class Concat(TensorOp):
     """Join arrays along an axis: by default the second.
 
@@ -45,6 +45,7 @@ class Concat(TensorOp):
     num_args: Count = None
     dim: Annotated[int, Param("The axis along which the inputs may differ.")] = 1
     arguments = ("*data",)
+    _shares_evenly = False
 
     def output_shape(self, *shapes: Shape) -> Shape:
         _check_count(self.num_args, shapes)
@@ -57,6 +58,22 @@ class Concat(TensorOp):
                     f"but arg0 is {first} and arg{index} is {shape}"
                 )
         return with_extent(first, axis, sum(shape[axis] for shape in shapes))
+
+    def refine_shapes(self, in_shape: list[Any], out_shape: list[Any]) -> Any:
+        """All agree off the axis. Along it, what is unknown makes up the rest of the output."""
+        known = [shape for shape in (*in_shape, *out_shape) if shape is not None]
+        if len({len(shape) for shape in known}) != 1:
+            return None
+        axis = axis_of(self.dim, len(known[0]), "dim")
+        common = [next((n for n in ns if n is not None), None) for ns in zip(*known, strict=True)]
+        *parts, total = (shape and shape[axis] for shape in (*in_shape, *out_shape))
+        given, unknown = sum(filter(None, parts)), parts.count(None)
+        if not unknown:
+            total = given
+        elif total is not None and total >= given and (unknown == 1 or self._shares_evenly):
+            parts = [(total - given) // unknown if part is None else part for part in parts]
+        shapes = [(*common[:axis], extent, *common[axis + 1 :]) for extent in (*parts, total)]
+        return shapes[:-1], shapes[-1:]
 
     def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Any:
         return _parts(self.dim % len(in_shapes[0]), [shape[self.dim] for shape in in_shapes])
@@ -74,6 +91,20 @@ class Concat(TensorOp):
         yield Sample("one part", data[:1], {"dim": -1})
         yield Sample("other extents differ", data, {"dim": 0}, raises=ShapeError)
         yield Sample("wrong count", data, {"num_args": 2}, raises=InputError)
+
+
+@register("_rnn_param_concat")
+class RNNParamConcat(Concat):
+    """`Concat` for the parameters of an `RNN`.
+
+    In a graph, the inputs of unknown length get equal shares of what the others leave. They are
+    the first layer's input weights, one for each direction.
+
+    >>> nd._rnn_param_concat(nd.array([1]), nd.array([2, 3]), dim=0).asnumpy().tolist()
+    [1.0, 2.0, 3.0]
+    """
+
+    _shares_evenly = True
 
 
 @register("stack")

@@ -113,6 +113,8 @@ class Sort(_Sorting):
     [3.0, 1.0, nan]
     """
 
+    outputs = ("output0",)  # MXNet's name
+
     def forward(self, data: Array, *, call: Call) -> Array:
         out = store(data.reshape(call.out_shapes[0]), call.output())
         if self.is_ascend:
@@ -168,7 +170,8 @@ class TopK(ArrayOp):
 
     @property
     def outputs(self) -> Sequence[str]:
-        return ("output0", "output1") if self.ret_typ == "both" else ("output",)
+        names = {"both": ("output0", "output1"), "value": ("output0",)}  # MXNet's
+        return names.get(self.ret_typ, ("output",))
 
     @property
     def backward_needs(self) -> Sequence[str]:

@@ -80,6 +80,7 @@ class Quadratic(_Polynomial):
     [6.0, 11.0]
     """
 
+    same_shape = True
     inplace = (("data", "output"),)
 
     def forward(self, data: Array, *, call: Call) -> Array:

@@ -112,6 +112,17 @@ class Reshape(_Reshaping):
         target = [extent or -1 for extent in self.target_shape]
         return reshaped(shapes[0], [0, *target[1:]] if self.keep_highest else target)
 
+    def refine_shapes(self, in_shape: list[Any], out_shape: list[Any]) -> Any:
+        """The size is kept, which tells one unknown extent of the data."""
+        (data,), (out,) = in_shape, out_shape
+        if out is None and self.shape and min(self.shape) >= -1:
+            out = tuple(extent if extent > 0 else None for extent in self.shape)
+        if data and out and None not in out and data.count(None) == 1:
+            others = math.prod(extent for extent in data if extent is not None)
+            if others and math.prod(out) % others == 0:
+                data = tuple(math.prod(out) // others if n is None else n for n in data)
+        return [data], [out]
+
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
         data = rng.normal(size=(2, 3, 4))

@@ -149,6 +149,7 @@ class Reverse(_Slicing):
     """
 
     axis: Annotated[tuple[int, ...], Param("The axes to reverse.")]
+    same_shape = True
 
     def ranges(self, *shapes: Shape) -> dict[int, slice]:
         return dict.fromkeys(axes_of(self.axis, len(shapes[0])), slice(None, None, -1))

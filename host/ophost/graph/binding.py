@@ -1,7 +1,8 @@
 """Find or make an array for every input of a graph."""
 
+import operator
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,15 @@ from ophost.graph.indexed import IndexedGraph
 from ophost.graph.inference import infer_dtypes, infer_shapes, is_complete, require_shapes
 from ophost.runtime.context import Context
 from ophost.runtime.dtypes import FLOAT32, DType
+
+
+class Binding(NamedTuple):
+    """The arrays of an executor, by name."""
+
+    arrays: dict[str, NDArray]  # arguments and auxiliary states
+    grads: dict[str, NDArray]
+    requests: dict[str, str]
+    blank: dict[str, NDArray]  # weights that are zeros only because nothing has set them yet
 
 
 def check_names(given: Collection[str], known: Collection[str], what: str = "input") -> None:
@@ -31,6 +41,19 @@ def by_name(given: Any, names: Sequence[str], what: str) -> dict[str, Any]:
     if not isinstance(given, list | tuple) or len(given) != len(names):
         raise InputError(f"{what} should be a dict, or a list for {', '.join(names)}")
     return {name: value for name, value in zip(names, given, strict=True) if value is not None}
+
+
+def as_shape(name: str, shape: Any) -> PartialShape:
+    """A shape as the user gives it, where 0 is an unknown extent."""
+    try:
+        extents = [operator.index(extent or 0) for extent in shape]
+    except TypeError:
+        raise ShapeError(
+            f"the shape of {name} should be a tuple of integers, not {shape!r}"
+        ) from None
+    if any(extent < -1 for extent in extents):
+        raise ShapeError(f"the shape of {name} has a negative extent: {shape}")
+    return tuple(extent if extent > 0 else None for extent in extents) or None
 
 
 def as_array(value: Any, name: str) -> NDArray:
@@ -69,8 +92,11 @@ def complete_specs(
         if late := {n: s for n, s in fallbacks.items() if not is_complete(found[slots[n]])}:
             found = infer_shapes(graph, {**late, **shapes})
         require_shapes(graph, found)
-        types = infer_dtypes(graph, dtypes, FLOAT32)
-        return {name: spec_of(found[slot], types[slot], ctx) for name, slot in slots.items()}
+        types = dict(dtypes)
+        if types.keys() != slots.keys():
+            inferred: list[Any] = infer_dtypes(graph, dtypes, FLOAT32)
+            types = {name: inferred[slot] for name, slot in slots.items()}
+        return {name: spec_of(found[slot], types[name], ctx) for name, slot in slots.items()}
 
     key = ("specs", ctx, *(tuple(group.items()) for group in (shapes, dtypes, fallbacks)))
     specs: dict[str, Spec] = graph.cached(key, infer)
@@ -81,13 +107,51 @@ def new_array(spec: Spec) -> NDArray:
     return zeros(spec.shape, spec.ctx, spec.dtype)
 
 
-def fill_in_labels(
+def bind_given(
+    graph: IndexedGraph, ctx: Context, args: Any, args_grad: Any, grad_req: Any, aux_states: Any
+) -> Binding:
+    arrays = arrays_by_name(args, graph.arguments, "args", ctx)
+    arrays |= arrays_by_name(aux_states or None, graph.states, "aux_states", ctx)
+    grads = arrays_by_name(args_grad or None, graph.arguments, "args_grad", ctx)
+    requests = requests_by_name(grad_req, graph.arguments)
+    arrays = _fill_in_labels(graph, arrays, ctx, bool(grads.keys() & requests.keys()))
+    return Binding(arrays, grads, requests, {})
+
+
+def bind_new(
+    graph: IndexedGraph,
+    specs: Mapping[str, Spec],
+    inputs: Collection[str],
+    requests: dict[str, str],
+    shared: Binding,
+) -> Binding:
+    """Zeros for all that `shared` lacks. `inputs` are the variables that the user will feed."""
+    new = {name: new_array(spec) for name, spec in specs.items() if name not in shared.arrays}
+    grads = {name: new_array(specs[name]) for name in requests if name not in shared.grads}
+    blank = {
+        name: array
+        for name, array in new.items()
+        if graph.is_weight(name) or not (name in inputs or graph.follows_batch(name))
+    }
+    return Binding(shared.arrays | new, shared.grads | grads, requests, shared.blank | blank)
+
+
+def still_blank(blank: Mapping[str, NDArray], bound: Mapping[str, NDArray]) -> list[str]:
+    """Those of the arrays that are still bound, and that nothing has written."""
+    return [
+        name
+        for name, array in blank.items()
+        if bound.get(name) is array and not array._storage.version and not array._storage.exposed
+    ]
+
+
+def _fill_in_labels(
     graph: IndexedGraph, arrays: dict[str, NDArray], ctx: Context, is_training: bool
 ) -> dict[str, NDArray]:
     """An array for every variable. Only inference may go without its losses' labels."""
     missing = [name for name in graph.variables if name not in arrays]
     if required := [name for name in missing if is_training or name not in graph.labels()]:
-        raise InputError(f"no array was given for {', '.join(required)}")
+        raise InputError(f"no array was given for {', '.join(required[:20])}")
     if not missing:
         return arrays
     shapes = {name: array.shape for name, array in arrays.items()}
@@ -108,6 +172,10 @@ def refitted_specs(
     fixed = {name: shape for name, shape in old.items() if name not in loose}
     dtypes = {name: array._spec.dtype for name, array in arrays.items()}
     return complete_specs(graph, {**fixed, **shapes}, dtypes, ctx, loose)
+
+
+def fits(array: NDArray, spec: Spec) -> bool:
+    return (array.shape, array._spec.dtype, array.context) == (spec.shape, spec.dtype, spec.ctx)
 
 
 def check_shape(name: str, given: NDArray, bound: NDArray) -> None:

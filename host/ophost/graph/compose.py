@@ -10,7 +10,9 @@ from ophost.contract.array_op import ArrayOp
 from ophost.dispatch.arguments import array_as_parameter, match_names, split_positional
 from ophost.errors import InputError, ParameterError
 from ophost.graph import node as nodes
+from ophost.graph.binding import as_shape
 from ophost.graph.naming import new_name, scoped_attributes
+from ophost.graph.rewriting import outputs_of
 from ophost.graph.symbol import Symbol
 from ophost.graph.symbol_json import is_attribute
 from ophost.registry.resolved import ResolvedOperator
@@ -39,8 +41,10 @@ def Variable(
     for key in kwargs:
         if not (key.startswith("__") and key.endswith("__")):
             raise ParameterError(f"an attribute given by keyword is spelt __{key}__")
-    given = kwargs | {
-        "__shape__": None if shape is None else tuple(map(int, np.atleast_1d(shape))),
+    if shape is not None:
+        shape = [extent or 0 for extent in as_shape(name, np.atleast_1d(shape).tolist()) or ()]
+    given = {
+        "__shape__": None if shape is None else tuple(shape),
         "__lr_mult__": lr_mult,
         "__wd_mult__": wd_mult,
         "__dtype__": None if dtype is None else TYPE_CODES[as_dtype(dtype)],
@@ -67,8 +71,10 @@ def apply(
     try:
         attributes = scoped_attributes(keywords.pop("attr", None))
         positional, params = split_positional(operator, args, (Symbol,))
-        named = {}
+        named, is_typed = {}, issubclass(operator.cls, ArrayOp)
         for key, value in keywords.items():
+            if key in params:
+                raise ParameterError(f"the parameter {key} is given twice")
             if isinstance(value, Symbol):
                 named[key] = value
             elif key not in operator.parameters and is_attribute(key):
@@ -76,10 +82,10 @@ def apply(
             elif isinstance(value, NDArray | np.ndarray):
                 if key not in operator.parameters:
                     raise InputError(f"{key} should be a Symbol. Arrays are given to bind().")
-                params[key] = array_as_parameter(value, issubclass(operator.cls, ArrayOp))
+                params[key] = array_as_parameter(value, is_typed)
             elif key != "out" or value is not None:
                 params[key] = value
-        if "num_args" in operator.parameters and params.get("num_args") is None:
+        if is_typed and "num_args" in operator.parameters and params.get("num_args") is None:
             params["num_args"] = len(positional) + len(named)  # MXNet needs it in the JSON
 
         inputs, absent = [], []
@@ -94,4 +100,4 @@ def apply(
     except Exception as error:
         nodes.explain(error, operator.name, name, origin, "the constructor")
         raise
-    return Symbol((node, index) for index in range(node.visible))
+    return Symbol(outputs_of(node))

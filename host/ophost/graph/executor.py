@@ -7,9 +7,12 @@ import numpy as np
 
 from ophost.array.creation import array as make_array
 from ophost.array.ndarray import NDArray
+from ophost.contract.saving import Guard, check_intact
 from ophost.dispatch.gradient_arrays import store_gradients
 from ophost.errors import GradientError, InputError, ShapeError
 from ophost.graph import binding
+from ophost.graph.binding import Binding
+from ophost.graph.passes import optimized
 from ophost.graph.planning import Program, Step
 from ophost.graph.run import Monitor, Run, new_states
 from ophost.registry.host import current
@@ -35,7 +38,7 @@ class Executor:
         arrays: Mapping[str, NDArray],
         grads: Mapping[str, NDArray],
         requests: Mapping[str, str],
-        allocated: Collection[str] = (),
+        blank: Mapping[str, NDArray] | None = None,
     ) -> None:
         self._symbol, self._graph, self._ctx = symbol, symbol._graph, ctx
         self._host = symbol._host()
@@ -46,12 +49,14 @@ class Executor:
         for name in self._requests:
             binding.check_shape(f"the gradient array of {name}", grads[name], arrays[name])
         self._wanted = tuple(self._requests)
-        self._allocated = allocated  # inputs that are zeros only because nothing has set them yet
-        self._unloaded: set[str] = set()
+        self._blank = dict(blank or {})
+        # Blank arrays that must be set before a run, and before one with gradients.
+        self._unloaded: dict[str, NDArray] = {}
+        self._dropped_labels: dict[str, NDArray] = {}
         self._monitor: Monitor | None = None
-        self._idle_states: dict[Program, list[list[Any]]] = {}
+        self._idle_states: dict[object, list[list[Any]]] = {}
         self._last: Run | None = None
-        self._has_run = False
+        self._guards: list[Guard] | None = None  # on the arguments of the last forward
         self._handles: list[NDArray] = []
         self._first_program = self._program(arrays, bool(self._wanted), self._wanted)
 
@@ -90,31 +95,45 @@ class Executor:
         if inputs:
             self._feed(arrays, inputs, is_train)
         if self._unloaded:
-            self._refuse_unloaded(arrays)
-        run = self._run(arrays, bool(is_train), self._wanted if is_train else ())
+            self._refuse_unloaded()
+        guards = []
         if is_train and self._wanted:
-            self._last = run
-        self._has_run = True
+            run = self._last = self._run(arrays, True, self._wanted)
+        else:
+            run = self._run(arrays, bool(is_train), ())
+            if self._wanted:
+                guards = [(x._storage, x._storage.version, n) for n, x in self.arg_dict.items()]
+        self._guards = guards
+        self._show(run)
+        return run.outputs.copy()
+
+    def _show(self, run: Run) -> None:
         if not self._handles:
             self._handles = [output._rewrapped() for output in run.outputs]
         for index, y in enumerate(run.outputs):
             handle = self._handles[index]
+            # Freeing the old data may let another thread in, so it waits until all three are set.
+            old = handle._data
             handle._data, handle._spec, handle._storage = y._data, y._spec, y._storage
-        return run.outputs.copy()
+            del old
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
         """Compute the gradients of the last `forward` into `grad_dict`. Heads default to ones."""
-        if not self._has_run:
+        if self._guards is None:
             raise GradientError("backward needs a call of forward first")
         if isinstance(out_grads, dict):
+            binding.check_names(out_grads, self._symbol.list_outputs(), "output")
             out_grads = [out_grads.get(name) for name in self._symbol.list_outputs()]
         given = list(out_grads) if isinstance(out_grads, (list, tuple)) else [out_grads]
         if len(given) > len(self._handles):
             raise InputError(f"there are {len(self._handles)} outputs, but {len(given)} gradients")
         if not self._wanted:
             return
-        # Inference keeps nothing, so it is done again.
-        run = self._last or self._run(self.arg_dict | self.aux_dict, False, self._wanted)
+        run = self._last
+        if run is None:  # inference keeps nothing, so it is done again
+            check_intact(self._guards)
+            run = self._last = self._run(self.arg_dict | self.aux_dict, False, self._wanted)
+            self._show(run)
         grads = self._within(bool(is_train), run.backward, given)
         slots, results = run.program.graph.variable_slots, []
         for name, request in self._requests.items():
@@ -128,7 +147,7 @@ class Executor:
         # A monitor is shown the graph as it was written.
         graph = self._graph
         if self._host._passes and not self._monitor:
-            graph = self._symbol._optimized(is_train or bool(wanted))
+            graph = optimized(self._symbol, self._host, is_train or bool(wanted))
         key: list[Any] = ["program", wanted, self._ctx]
         for name in graph.variables:
             key.append(arrays[name]._spec)
@@ -137,10 +156,12 @@ class Executor:
 
     def _run(self, arrays: Mapping[str, NDArray], is_train: bool, wanted: tuple[str, ...]) -> Run:
         program = self._program(arrays, is_train, wanted)
-        if program not in self._idle_states and len(self._idle_states) >= _MOST_SHAPES:
+        if wanted and self._dropped_labels:
+            self._refuse_dropped_labels()
+        if program.states_key not in self._idle_states and len(self._idle_states) >= _MOST_SHAPES:
             self._idle_states = {}
         # Each thread that is running takes a set of operators of its own.
-        idle = self._idle_states.setdefault(program, [])
+        idle = self._idle_states.setdefault(program.states_key, [])
         try:
             states = idle.pop()
         except IndexError:
@@ -167,6 +188,11 @@ class Executor:
         given = {name: self._like(name, value, arrays[name]) for name, value in inputs.items()}
         if any(array.shape != arrays[name].shape for name, array in given.items()):
             self._refit(arrays, given, is_train)
+        if len(given) > 1:  # one may be the array into which another is about to be copied
+            targets = {arrays[name]._storage for name in given}
+            for name, array in given.items():
+                if array._storage in targets and array is not arrays[name]:
+                    given[name] = array._copy()
         for name, array in given.items():
             if array is not arrays[name]:
                 arrays[name]._assign(array)
@@ -187,9 +213,12 @@ class Executor:
         specs = binding.refitted_specs(self._graph, arrays, shapes, self._ctx)
         changed = {n: binding.new_array(s) for n, s in specs.items() if s.shape != arrays[n].shape}
         for name in changed.keys() - given.keys():
-            is_unused = name in self._graph.labels() and not is_train
-            if not is_unused and arrays[name]._data.any():
+            was_dropped = self._dropped_labels.get(name) is arrays[name]
+            if not was_dropped and not arrays[name]._data.any():
+                continue
+            if is_train or name not in self._graph.labels():
                 raise ShapeError(f"{name} should now be {specs[name].shape}. Pass it too.")
+            self._dropped_labels = self._dropped_labels | {name: changed[name]}
         arrays.update(changed)
         # In one step, so that no other thread sees a mix of shapes.
         self.arg_dict.update({name: arrays[name] for name in self.arg_dict})
@@ -216,39 +245,49 @@ class Executor:
                 binding.check_shape(name, *reversed(pairs[-1]))
         for destination, source in pairs:
             destination._assign(source)
-        self._unloaded = {name for name in self._allocated if not self._graph.follows_batch(name)}
+        self._unloaded = self._blank
 
-    def _refuse_unloaded(self, arrays: Mapping[str, NDArray]) -> None:
-        bound = self.arg_dict | self.aux_dict
-        storages = {name: bound[name]._storage for name in arrays if name in self._unloaded}
-        if unset := [
-            n
-            for n, s in storages.items()
-            if not s.version and not s.exposed and not bound[n]._data.any()
-        ]:
+    def _refuse_unloaded(self) -> None:
+        if unset := binding.still_blank(self._unloaded, self.arg_dict | self.aux_dict):
             raise InputError(f"the weights {', '.join(unset)} were neither loaded nor set")
-        self._unloaded = set()
+        self._unloaded = {}
+
+    def _refuse_dropped_labels(self) -> None:
+        if unset := binding.still_blank(self._dropped_labels, self.arg_dict):
+            raise InputError(f"the batch has changed its shape since {', '.join(unset)} was given")
+        self._dropped_labels = {}
+
+    def _shared(self, names: Collection[str], states: Collection[str] = ()) -> Binding:
+        """These arguments with their gradients, and these states, for another executor."""
+        arrays = {name: self.arg_dict[name] for name in names}
+        grads = {name: grad for name in names if (grad := self.grad_dict[name]) is not None}
+        arrays |= {name: self.aux_dict[name] for name in states if name in self.aux_dict}
+        return Binding(arrays, grads, {}, {n: x for n, x in self._blank.items() if n in arrays})
 
     def reshape(
         self, partial_shaping: bool = False, allow_up_sizing: bool = False, **shapes: Any
     ) -> "Executor":
         """A new executor for inputs of these shapes, which shares every array that stays as it is.
 
-        Only with `partial_shaping` may a weight change its shape, and then it starts as zeros.
+        Only with `partial_shaping` may a weight change its shape, and then it must be set again.
         """
         binding.check_names(shapes, self.arg_dict, "argument")
-        arrays, grads = self.arg_dict | self.aux_dict, dict(self.grad_dict)
-        wanted = {name: tuple(map(int, shape)) for name, shape in shapes.items()}
+        arrays = self.arg_dict | self.aux_dict
+        wanted = {name: binding.as_shape(name, shape) for name, shape in shapes.items()}
         free = arrays if partial_shaping else ()
-        for name, spec in binding.refitted_specs(
-            self._graph, arrays, wanted, self._ctx, free
-        ).items():
-            if spec.shape != arrays[name].shape:
-                arrays[name] = binding.new_array(spec)
-                grads[name] = binding.new_array(spec) if name in self._requests else None
-        grads = {name: grad for name, grad in grads.items() if grad is not None}
-        other = Executor(self._symbol, self._ctx, arrays, grads, self._requests, self._allocated)
-        other._unloaded, other._monitor = self._unloaded, self._monitor
+        specs = binding.refitted_specs(self._graph, arrays, wanted, self._ctx, free)
+        same = {name for name, spec in specs.items() if spec.shape == arrays[name].shape}
+        shared = self._shared(same & self.arg_dict.keys(), same)
+        bound = binding.bind_new(self._graph, specs, shapes, self._requests, shared)
+        other = Executor(self._symbol, self._ctx, *bound)
+        # A weight that had been set and is now blank.
+        lost = bound.blank.keys() - same - set(binding.still_blank(self._blank, arrays))
+        other._unloaded = self._unloaded | {
+            name: array
+            for name, array in bound.blank.items()
+            if name in self._unloaded or (name in lost and self._graph.is_weight(name))
+        }
+        other._monitor = self._monitor
         return other
 
     def set_monitor_callback(

@@ -1,11 +1,12 @@
 """A graph with every value numbered, which inference and planning work on."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 from ophost.graph.node import Edge, Operation, Variable, in_order
 
-_MOST_CACHED = 128
+_MOST_CACHED = 256
 # The endings by which MXNet's initializers know a parameter.
 _PARAMETER_ENDINGS = ("weight", "bias", "gamma", "beta", "parameters", "_mean", "_var")
 
@@ -33,11 +34,12 @@ class IndexedGraph:
 
         self.inputs = {node: self.slots(node.inputs) for node in self.operations}
         self.head_slots = self.slots(heads)
-        self._state_names = states = {
-            source.name for node in self.operations for source, _ in node.states
-        }
+        states = {source.name for node in self.operations for source, _ in node.states}
+        self.state_names = states
         self.arguments = [name for name in self.variables if name not in states]
         self.states = [name for name in self.variables if name in states]
+        #: For training and for inference: a host's passes, and the graph that they made of this.
+        self.after_passes: dict[bool, tuple[object, IndexedGraph]] = {}
         self._cache: dict[Any, Any] = {}
 
     def slots(self, edges: Sequence[Edge]) -> list[int]:
@@ -57,29 +59,28 @@ class IndexedGraph:
         return found
 
     def labels(self) -> set[str]:
-        """The arguments that only a loss reads: by MXNet's convention, or having no gradient."""
-        labels: set[str] = self.cached("labels", self._find_labels)
-        return labels
+        """The arguments that reach nothing but losses' labels, which only backward reads."""
+        return self._labels
 
-    def _find_labels(self) -> set[str]:
-        read_otherwise = set(self.head_slots)
-        for node in self.operations:
-            constant = node.prop._constant_arguments()
-            for name, slot in zip(node.names.inputs, self.inputs[node], strict=True):
-                if not (name in constant and name.endswith("label")):
-                    read_otherwise.add(slot)
-        unread = {name for name, slot in self.variable_slots.items() if slot not in read_otherwise}
-        return {name for name in self.arguments if name in unread or name.endswith("label")}
+    @functools.cached_property
+    def _labels(self) -> set[str]:
+        read = set(self.head_slots)
+        for node in reversed(self.operations):
+            if not read.isdisjoint(self.outputs(node)):
+                is_loss = not node.prop._needs_top_grad()
+                pairs = zip(node.names.inputs, self.inputs[node], strict=True)
+                read.update(slot for name, slot in pairs if not (is_loss and "label" in name))
+        unread = (name for name in self.arguments if self.variable_slots[name] not in read)
+        return {name for name in unread if not self.is_weight(name)}
 
     def follows_batch(self, name: str) -> bool:
         """Whether an argument is a label or an initial state, and so no part of a checkpoint."""
-        if name in self.labels():
-            return True
         if self.is_weight(name):
             return False
         is_open = None in (self.variables[name].stored_shape() or ())
-        return is_open or "state" in name or "init_" in name
+        is_label = name in self._labels or name.endswith("label")
+        return is_label or is_open or "state" in name or "init_" in name
 
     def is_weight(self, name: str) -> bool:
         """Whether a variable is, by MXNet's conventions, a learnt parameter."""
-        return name.endswith(_PARAMETER_ENDINGS) or name in self._state_names
+        return name.endswith(_PARAMETER_ENDINGS) or name in self.state_names

@@ -9,9 +9,11 @@ from ophost.contract.inference import PartialShape, ask_dtypes, ask_shapes, wron
 from ophost.errors import DTypeError, OphostError, ShapeError
 from ophost.graph.indexed import IndexedGraph
 from ophost.graph.node import Operation
-from ophost.runtime.dtypes import FLOAT32, FLOATS, DType
+from ophost.graph.open_extents import probed_shapes
+from ophost.runtime.dtypes import FLOAT16, FLOAT32, FLOATS, DType
 
 _Fact = TypeVar("_Fact")
+_MANY_INPUTS = 16
 
 
 class _Propagation(Generic[_Fact]):
@@ -24,18 +26,24 @@ class _Propagation(Generic[_Fact]):
         for node in graph.operations:
             for slot in (*graph.inputs[node], *graph.outputs(node)):
                 self._neighbours[slot].append(node)
-        self._queue, self._queued = deque(graph.operations), set(graph.operations)
+        # A node of many inputs waits for the others, or it would be visited for each input's news.
+        self._queues: tuple[deque[Operation], deque[Operation]] = deque(), deque()
+        self._queued: set[Operation] = set()
+        self.revisit(graph.operations)
 
     def learn(self, slot: int, fact: _Fact) -> None:
         self.facts[slot] = fact
-        for node in self._neighbours[slot]:
+        self.revisit(self._neighbours[slot])
+
+    def revisit(self, nodes: Iterable[Operation]) -> None:
+        for node in nodes:
             if node not in self._queued:
                 self._queued.add(node)
-                self._queue.append(node)
+                self._queues[len(node.inputs) > _MANY_INPUTS].append(node)
 
     def settle(self) -> None:
-        while self._queue:
-            node = self._queue.popleft()
+        while queue := self._queues[0] or self._queues[1]:
+            node = queue.popleft()
             try:
                 with node.operator.host:
                     self.visit(node, self.graph.inputs[node], self.graph.outputs(node))
@@ -67,6 +75,8 @@ class _Shapes(_Propagation[PartialShape]):
         super().__init__(graph)
         # Errors from nodes that were asked with some inputs unknown, which may be the only cause.
         self.deferred: dict[Operation, Exception] = {}
+        # Set once all that is certain has been drawn, to go on with what is merely likely.
+        self.is_guessing = False
 
     def merged(self, slot: int, shape: PartialShape) -> PartialShape:
         """What is known of a slot together with `shape`, or None if they conflict."""
@@ -99,6 +109,15 @@ class _Shapes(_Propagation[PartialShape]):
             for _ in range(2):  # what the first round tells the inputs may tell the outputs more
                 if refined := node.prop.refine_shapes(self.known(inputs), self.known(outputs)):
                     self._merge(node, slots, [*refined[0], *refined[1]])
+        self._ask(node, inputs, outputs)
+        if self.is_guessing and isinstance(node.prop, ArrayOp):
+            known = self.known(inputs)
+            is_open = any(shape and None in shape for shape in known)
+            if is_open and (shapes := probed_shapes(node, known, self.known(outputs))):
+                self._merge(node, slots, shapes)
+                self._ask(node, inputs, outputs)
+
+    def _ask(self, node: Operation, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         while True:
             given = [shape if is_complete(shape) else None for shape in self.known(inputs)]
             arguments = given[: len(node.names.arguments)]
@@ -112,9 +131,14 @@ class _Shapes(_Propagation[PartialShape]):
                 self.deferred[node] = error
                 return
             self.deferred.pop(node, None)
-            self._merge(node, slots, [*deduced, *results])
-            # Asked once more if that completed its inputs, which it has not yet seen together.
-            if None not in arguments or not all(map(is_complete, self.known(inputs))):
+            if None in arguments and not isinstance(node.prop, ArrayOp):
+                # It was given empty shapes for the unknown ones, and may have built on them.
+                results = [s if self.is_guessing and s != (1,) else None for s in results]
+            self._merge(node, [*inputs, *outputs], [*deduced, *results])
+            # Asked once more if that completed its arguments, which it has not yet seen together.
+            if None not in arguments or not all(
+                map(is_complete, self.known(inputs[: len(arguments)]))
+            ):
                 return
 
 
@@ -136,6 +160,13 @@ def infer_shapes(
         if not is_complete(shapes.facts[slot]) and (merged := shapes.merged(slot, stored)):
             shapes.learn(slot, merged)
             shapes.settle()
+    if not all(map(is_complete, shapes.facts)):
+        shapes.is_guessing = True
+        shapes.revisit(graph.operations)
+        shapes.settle()
+    # With every variable known, what is left open depends on the values, and is no fault.
+    if all(map(is_complete, shapes.known(graph.variable_slots.values()))):
+        return shapes.facts
     for node, error in shapes.deferred.items():
         tripped_on_none = isinstance(node.prop, ArrayOp) and isinstance(error, TypeError)
         if isinstance(error, OphostError) or not (partial or tripped_on_none):
@@ -198,6 +229,14 @@ class _DTypes(_Propagation[DType]):
         return all(a is None or b is None or a == b for a, b in pairs)
 
 
+def _likely_dtype(name: str, beside: Sequence[DType | None], default: DType | None) -> DType | None:
+    """An input that may have any dtype, such as a label, takes that of the data beside it."""
+    known = [dtype for dtype in beside if dtype is not None]
+    guess = next((dtype for dtype in known if dtype.kind == "f"), FLOAT32) if known else default
+    # float16 would round an index above 2048. A label has the data's dtype in MXNet even so.
+    return FLOAT32 if guess == FLOAT16 and "label" not in name else guess
+
+
 def infer_dtypes(
     graph: IndexedGraph, given: Mapping[str, DType | None], default: DType | None = None
 ) -> list[DType | None]:
@@ -207,15 +246,14 @@ def infer_dtypes(
         dtype = given.get(name)
         dtypes.facts[slot] = graph.variables[name].stored_dtype() if dtype is None else dtype
     dtypes.settle()
-    # An input that may have any dtype, such as a label, takes that of the data beside it.
     variables = set(graph.variable_slots.values())
     for node in graph.operations:
-        for slot in graph.inputs[node]:
-            beside = [d for d in dtypes.known(graph.inputs[node][:8]) if d is not None]
-            guess = next((d for d in beside if d.kind == "f"), FLOAT32) if beside else default
-            if slot in variables and dtypes.facts[slot] is None and guess is not None:
-                dtypes.learn(slot, guess)
-                dtypes.settle()
+        for name, slot in zip(node.names.inputs, graph.inputs[node], strict=True):
+            if slot in variables and dtypes.facts[slot] is None:
+                guess = _likely_dtype(name, dtypes.known(graph.inputs[node][:8]), default)
+                if guess is not None:
+                    dtypes.learn(slot, guess)
+                    dtypes.settle()
     for slot in variables:
         dtypes.facts[slot] = default if dtypes.facts[slot] is None else dtypes.facts[slot]
     return dtypes.facts

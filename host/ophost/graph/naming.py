@@ -57,6 +57,8 @@ _scopes: ContextVar[tuple[dict[str, str], ...]] = ContextVar("attributes", defau
 
 
 def checked_attributes(attributes: dict[str, Any]) -> dict[str, str]:
+    if not isinstance(attributes, dict):
+        raise ParameterError(f"attr should be a dict, but is {attributes!r}")
     for key, value in attributes.items():
         if not isinstance(value, str):
             raise ParameterError(f"the attribute {key} should be text, but is {value!r}")

@@ -46,6 +46,9 @@ class Variable:
     def __init__(self, name: str, attributes: dict[str, str], origin: str) -> None:
         self.name, self.attributes, self.origin = name, stored_attributes(attributes), origin
 
+    def with_inputs(self, inputs: Iterable[Edge]) -> "Variable":
+        return Variable(self.name, self.attributes, self.origin)
+
     def output_name(self, index: int) -> str:
         return self.name
 

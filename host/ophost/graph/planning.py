@@ -93,6 +93,10 @@ class Step:
         self.targets: list[tuple[int, int]] = []  # each wanted input's position and slot
 
 
+def _returns_view(step: Step) -> bool:
+    return bool(step.plan.is_stateless and step.plan.prop.returns_view)
+
+
 class Program:
     """The steps for one graph on inputs of fixed specs. It is shared, and never changes."""
 
@@ -107,6 +111,8 @@ class Program:
         self.specs: list[Spec | None] = [None] * graph.size
         for name, slot in graph.variable_slots.items():
             self.specs[slot] = specs[name]
+        #: The same for all programs on these specs, whose steps can share their operators.
+        self.states_key = graph.cached(("states", ctx, *specs.values()), object)
         self.steps = self._plan_nodes(specs, ctx)
         self.backward_steps = self._choose_backward_steps(wanted)
         #: The values before a run: nothing in the graph's own slots, then the stand-ins.
@@ -178,6 +184,9 @@ class Program:
             step.gather_outputs = gatherer(step.outputs, outputs, plan.output_stand_ins)
             if None in step.specs:  # then only the outputs themselves tell their gradients' shapes
                 kept.update(step.outputs[: step.node.visible])
+        for step in reversed(self.steps):
+            if _returns_view(step) and not kept.isdisjoint(step.outputs):
+                kept.add(step.inputs[0])
         return kept
 
     def _arrange_forward(self, kept: set[int]) -> None:
@@ -189,7 +198,7 @@ class Program:
         held = {
             slot
             for step in self.steps
-            if not step.plan.is_stateless or step.plan.prop.returns_view
+            if not step.plan.is_stateless or _returns_view(step)
             for slot in (*step.inputs, *step.outputs)
         }
         frozen, lasting = set(kept), kept | heads

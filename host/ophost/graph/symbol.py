@@ -1,7 +1,7 @@
 """Symbol: some outputs of a graph. `ophost.sym` attaches arithmetic and the operator methods."""
 
 import functools
-import operator
+import numbers
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,7 +18,8 @@ from ophost.errors import (
     ShapeError,
     suggest,
 )
-from ophost.graph import binding, inference, symbol_json
+from ophost.graph import binding, inference, rewriting, symbol_json
+from ophost.graph.binding import Binding
 from ophost.graph.executor import Executor
 from ophost.graph.indexed import IndexedGraph
 from ophost.graph.naming import checked_attributes
@@ -27,7 +28,6 @@ from ophost.graph.node import (
     Edge,
     Operation,
     Variable,
-    in_order,
     stored_attributes,
     stored_key,
 )
@@ -59,8 +59,9 @@ class Symbol:
         return IndexedGraph(self._heads)
 
     def _host(self) -> Host:
-        operations = self._graph.operations
-        return operations[-1].operator.host if operations else current_host()
+        """The host that made the symbol. Its arithmetic, methods and executors keep to that."""
+        nodes = (node for node, _ in self._heads if isinstance(node, Operation))
+        return next((node.operator.host for node in nodes), current_host())
 
     def _only_node(self) -> Variable | Operation | None:
         nodes = {node for node, _ in self._heads}
@@ -93,7 +94,7 @@ class Symbol:
 
     def get_internals(self) -> "Symbol":
         """A group of every variable and every node's outputs."""
-        return Symbol((node, index) for node in self._graph.nodes for index in range(node.visible))
+        return Symbol(edge for node in self._graph.nodes for edge in rewriting.outputs_of(node))
 
     def get_children(self) -> "Symbol | None":
         """A group of the inputs of this symbol's nodes, or None if they have none."""
@@ -118,7 +119,9 @@ class Symbol:
                     f"{self} has {problem} named {index!r}.{suggest(index, names)}"
                 )
             index = names.index(index)
-        if not -len(self) <= operator.index(index) < len(self):
+        if not isinstance(index, numbers.Integral):
+            raise InputError(f"an output is picked by a number, a name or a slice, not {index!r}")
+        if not -len(self) <= index < len(self):
             raise BoundsError(f"{self} has {len(self)} outputs, so none at {index}")
         return Symbol([self._heads[index]])
 
@@ -143,7 +146,9 @@ class Symbol:
         """One of this node's attributes or parameters, as text."""
         return self.list_attr().get(stored_key(key))
 
-    def list_attr(self) -> dict[str, str]:
+    def list_attr(self, recursive: bool = False) -> dict[str, str]:
+        if recursive:
+            raise ParameterError("list_attr tells of one node. Use attr_dict() for all of them.")
         node = self._only_node()
         return _all_attributes(node) if node else {}
 
@@ -157,39 +162,14 @@ class Symbol:
 
     # New graphs from this one
 
-    def _rebuilt(self, rebuild: Callable[[Any, list[Edge]], Sequence[Edge] | None]) -> "Symbol":
-        """A graph in which `rebuild(node, new inputs)`, unless None, gives a node's outputs."""
-        outputs: dict[Any, Sequence[Edge]] = {}
-        for node in in_order(self._heads):
-            inputs = [outputs[source][index] for source, index in node.inputs]
-            replacement = rebuild(node, inputs)
-            if replacement is None:
-                is_same = isinstance(node, Variable) or tuple(inputs) == node.inputs
-                kept = node if is_same else node.with_inputs(inputs)  # type: ignore[union-attr]
-                replacement = [(kept, index) for index in range(node.visible)]
-            outputs[node] = replacement
-        return Symbol(outputs[node][index] for node, index in self._heads)
-
     def __call__(self, *args: "Symbol", name: str | None = None, **kwargs: "Symbol") -> "Symbol":
         """A copy in which these symbols replace the arguments, given in order or by name."""
-        if len(args) > len(self._graph.arguments):
-            raise InputError(f"{self} has only {len(self._graph.arguments)} arguments")
-        given = dict(zip(self._graph.arguments, args, strict=False)) | kwargs
-        binding.check_names(given, self._graph.variables)
+        given = self._given(args, kwargs)
         if not all(isinstance(each, Symbol) for each in given.values()):
             raise InputError("a graph is composed with symbols. To run it on arrays, use eval().")
-        renamed: Any = self._only_node() if name else None
-
-        def rebuild(node: Any, inputs: list[Edge]) -> list[Edge] | None:
-            if isinstance(node, Variable):
-                return [given[node.name]._only_head()] if node.name in given else None
-            if node is not renamed:
-                return None
-            copy = node.with_inputs(inputs)
-            copy.name = name
-            return [(copy, index) for index in range(node.visible)]
-
-        return self._rebuilt(rebuild)
+        heads = rewriting.substituted(self._heads, {n: s._only_head() for n, s in given.items()})
+        has_one_node = isinstance(self._only_node(), Operation)
+        return Symbol(rewriting.renamed(heads, name) if name and has_one_node else heads)
 
     def rewrite(self, replace: Callable[[NodeView], "Symbol | None"]) -> "Symbol":
         """A copy in which `replace(node)`, unless it is None, stands for each operator node."""
@@ -207,27 +187,7 @@ class Symbol:
                 )
             return None if new is None else new._heads
 
-        return self._rebuilt(rebuild)
-
-    def _optimized(self, is_train: bool) -> IndexedGraph:
-        """The graph after the host's passes."""
-        host = self._host()
-        key = ("passes", is_train, *(id(each) for each, _ in host._passes))
-        graph: IndexedGraph = self._graph.cached(key, self._apply_passes, host, is_train)
-        return graph
-
-    def _apply_passes(self, host: Host, is_train: bool) -> IndexedGraph:
-        symbol = self
-        for each, provider in host._passes:
-            what = f"the pass {each.name!r}"
-            with host:
-                symbol = host._import(each.target, provider, what)(symbol, is_train)
-            is_alike = isinstance(symbol, Symbol) and len(symbol) == len(self)
-            if not is_alike or symbol._graph.variables.keys() - self._graph.variables.keys():
-                raise ContractError(
-                    f"{what} should return a Symbol with the same outputs and no new input"
-                )
-        return symbol._graph
+        return Symbol(rewriting.rebuilt(self._heads, rebuild))
 
     # Inference
 
@@ -241,7 +201,8 @@ class Symbol:
     def _given_shapes(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> dict[str, PartialShape]:
-        return {name: _as_shape(name, shape) for name, shape in self._given(args, kwargs).items()}
+        given = self._given(args, kwargs)
+        return {name: binding.as_shape(name, shape) for name, shape in given.items()}
 
     def _grouped(self, facts: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         graph, slots = self._graph, self._graph.variable_slots
@@ -301,13 +262,9 @@ class Symbol:
         Without gradients, the labels of losses may be left out. All executors share one memory
         pool and this symbol's plans, so `shared_exec` adds nothing; `group2ctx` has no effect.
         """
-        ctx, graph = as_context(ctx), self._graph
-        arrays = binding.arrays_by_name(args, graph.arguments, "args", ctx)
-        arrays |= binding.arrays_by_name(aux_states or None, graph.states, "aux_states", ctx)
-        grads = binding.arrays_by_name(args_grad or None, graph.arguments, "args_grad", ctx)
-        requests = binding.requests_by_name(grad_req, graph.arguments)
-        arrays = binding.fill_in_labels(graph, arrays, ctx, bool(grads.keys() & requests.keys()))
-        return Executor(self, ctx, arrays, grads, requests)
+        ctx = as_context(ctx)
+        bound = binding.bind_given(self._graph, ctx, args, args_grad, grad_req, aux_states)
+        return Executor(self, ctx, *bound)
 
     def simple_bind(
         self,
@@ -330,28 +287,29 @@ class Symbol:
         if set((stype_dict or {}).values()) - {"default"}:
             raise ParameterError(f"the only storage type is 'default', but got {stype_dict}")
         dtypes = {name: as_dtype(t) for name, t in self._given((), type_dict or {}).items()}
-        specs = binding.complete_specs(graph, self._given_shapes((), shapes), dtypes, ctx)
-        requests = binding.requests_by_name(grad_req, graph.arguments)
-        arrays = {n: x for n, x in (shared_buffer or {}).items() if x._spec is specs.get(n)}
-        grads = {}
+        # As in MXNet, the shapes for a whole network also serve a part of it.
+        known = {name: shape for name, shape in shapes.items() if name in graph.variables}
+        try:
+            specs = binding.complete_specs(graph, self._given_shapes((), known), dtypes, ctx)
+        except ShapeError:
+            binding.check_names(shapes, graph.variables)  # a misspelt name is the likely cause
+            raise
+        shared = Binding({}, {}, {}, {})
         if shared_exec is not None:
             binding.check_names(shared_arg_names or (), shared_exec.arg_dict, "argument")
-            names = specs.keys() & set(shared_arg_names or ())
-            arrays |= {name: shared_exec.arg_dict[name] for name in names}
-            arrays |= {n: x for n, x in shared_exec.aux_dict.items() if n in graph.states}
-            grads = {
-                n: g for n in names & requests.keys() if (g := shared_exec.grad_dict[n]) is not None
-            }
-        allocated = [name for name in specs if name not in arrays]
-        arrays |= {name: binding.new_array(specs[name]) for name in allocated}
-        grads |= {name: binding.new_array(specs[name]) for name in requests if name not in grads}
+            shared = shared_exec._shared(specs.keys() & set(shared_arg_names or ()), graph.states)
+        for name, array in (shared_buffer or {}).items():
+            if name in specs and binding.fits(array, specs[name]):
+                shared.arrays.setdefault(name, array)
+        requests = binding.requests_by_name(grad_req, graph.arguments)
+        bound = binding.bind_new(graph, specs, shapes, requests, shared)
         if shared_buffer is not None:
-            shared_buffer.update({n: arrays[n] for n in allocated if n not in graph.states})
-        return Executor(self, ctx, arrays, grads, requests, set(allocated) - shapes.keys())
+            new = (name for name in graph.arguments if name not in shared.arrays)
+            shared_buffer.update({name: bound.arrays[name] for name in new})
+        return Executor(self, ctx, *bound)
 
     def eval(self, ctx: Context | None = None, **arrays: Any) -> list[NDArray]:
         """Bind to these arrays, auxiliary states included, and run forward."""
-        binding.check_names(arrays, self._graph.variables)
         return self.bind(ctx, arrays, aux_states=arrays).forward()
 
     # Files
@@ -369,16 +327,7 @@ class Symbol:
         return load_json, (self.tojson(),)
 
     def __copy__(self) -> "Symbol":
-        def rebuild(node: Any, inputs: list[Edge]) -> list[Edge]:
-            is_variable = isinstance(node, Variable)
-            copy = (
-                Variable(node.name, node.attributes, node.origin)
-                if is_variable
-                else node.with_inputs(inputs)
-            )
-            return [(copy, index) for index in range(node.visible)]
-
-        return self._rebuilt(rebuild)
+        return Symbol(rewriting.copied(self._heads))
 
     def __deepcopy__(self, memo: Any) -> "Symbol":
         return self.__copy__()
@@ -396,19 +345,6 @@ class Symbol:
 def _all_attributes(node: Variable | Operation) -> dict[str, str]:
     found = symbol_json.attributes_of(node)
     return found | {key: found[f"__{key}__"] for key in HIDDEN_KEYS if f"__{key}__" in found}
-
-
-def _as_shape(name: str, shape: Any) -> PartialShape:
-    """A shape as the user gives it, where 0 is an unknown extent."""
-    try:
-        extents = [operator.index(extent or 0) for extent in shape]
-    except TypeError:
-        raise ShapeError(
-            f"the shape of {name} should be a tuple of integers, not {shape!r}"
-        ) from None
-    if any(extent < -1 for extent in extents):
-        raise ShapeError(f"the shape of {name} has a negative extent: {shape}")
-    return tuple(extent if extent > 0 else None for extent in extents) or None
 
 
 def load_json(json_str: str | bytes) -> Symbol:

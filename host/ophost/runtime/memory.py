@@ -18,6 +18,7 @@ from ophost.runtime.dtypes import Array, DType, Shape
 
 ALIGNMENT = 64
 SMALLEST_POOLED = 64 * 1024
+_MOST_SLACK = 32 << 20  # bytes lent beyond what was asked for, which long-lived arrays may pin
 PHYSICAL_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
@@ -33,6 +34,7 @@ class MemoryPool:
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.idle_bytes = 0
+        self._slack = 0
         self._idle: defaultdict[int, list[memoryview]] = defaultdict(list)
         self._leases: dict[int, weakref.ref[Array]] = {}
         self._offsets = itertools.cycle(range(0, 4096, 11 * ALIGNMENT))
@@ -47,15 +49,17 @@ class MemoryPool:
         count = math.prod(shape)
         size = _block_size(count * dtype.itemsize)
         with self._lock:
-            block = self._idle[size].pop() if self._idle[size] else None
+            block = self._idle[size].pop() if self._idle[size] else self._larger_block(size)
             if block is not None:
-                self.idle_bytes -= size
+                self.idle_bytes -= block.nbytes
+                self._slack += block.nbytes - size
         if block is None:
             block = self._new_block(size)
         # NumPy makes this array the base of every view, however derived, as its own base is not
         # an array. So it lives exactly as long as anyone can reach the memory.
         lease = np.frombuffer(block, dtype, count)
-        self._leases[id(block)] = weakref.ref(lease, functools.partial(self._take_back, block))
+        take_back = functools.partial(self._take_back, block, size)
+        self._leases[id(block)] = weakref.ref(lease, take_back)
         return lease.reshape(shape)
 
     def zeros(self, shape: Shape, dtype: DType) -> Array:
@@ -68,6 +72,14 @@ class MemoryPool:
         with self._lock:
             self._idle, self.idle_bytes = defaultdict(list), 0
 
+    def _larger_block(self, size: int) -> memoryview | None:
+        """An idle block of up to 4 times the size, or blocks would pile up in every size."""
+        larger, largest = size, min(4 * size, size + _MOST_SLACK - self._slack)
+        while (larger := _block_size(larger + 1)) <= largest:
+            if blocks := self._idle.get(larger):
+                return blocks.pop()
+        return None
+
     def _new_block(self, size: int) -> memoryview:
         # Blocks start at different places in a page, or a loop's loads would wait for its stores.
         offset = next(self._offsets)
@@ -75,12 +87,13 @@ class MemoryPool:
         start = offset + -raw.ctypes.data % ALIGNMENT
         return raw[start : start + size].data
 
-    def _take_back(self, block: memoryview, _lease: object) -> None:
+    def _take_back(self, block: memoryview, asked: int, _lease: object) -> None:
         del self._leases[id(block)]
         size = block.nbytes
-        if size > self.limit:
-            return
         with self._lock:
+            self._slack -= size - asked
+            if size > self.limit:
+                return
             if self.idle_bytes + size > self.limit:
                 self.release()  # what has piled up is mostly of sizes no longer asked for
             self._idle[size].append(block)

@@ -8,7 +8,7 @@ from ophost.contract.prop import CustomOpProp
 from ophost.errors import InputError
 from ophost.graph.compose import apply
 from ophost.graph.symbol import Symbol
-from ophost.namespace import described, short_name
+from ophost.namespace import PREFIXES, described, short_name
 from ophost.operator_table import (
     BINARY,
     METHODS,
@@ -18,7 +18,7 @@ from ophost.operator_table import (
     UNARY,
     Binary,
 )
-from ophost.registry.host import current_host
+from ophost.registry.host import Host, current_host
 
 
 def Custom(*args: Any, op_type: str, **keywords: Any) -> Symbol:
@@ -26,21 +26,27 @@ def Custom(*args: Any, op_type: str, **keywords: Any) -> Symbol:
     return apply(current_host()._resolve_op_type(op_type), args, keywords, "custom")
 
 
-def call(op_name: str, /, *args: Any, **keywords: Any) -> Symbol:
-    return apply(current_host()._resolve_name(op_name), args, keywords, short_name(op_name).lower())
+def call(host: Host, op_name: str, /, *args: Any, **keywords: Any) -> Symbol:
+    # MXNet names a node after the function, which for a sampler is the operator itself.
+    hint = op_name if op_name.startswith(PREFIXES["random"]) else short_name(op_name)
+    return apply(host._resolve_name(op_name), args, keywords, hint.lower())
 
 
-def _caller(op_name: str) -> Callable[..., Symbol]:
-    return lambda *args, **keywords: call(op_name, *args, **keywords)
+def _method(op_name: str) -> Callable[..., Symbol]:
+    return lambda self, *args, **keywords: call(self._host(), op_name, self, *args, **keywords)
 
 
 def function_for(op_name: str, cls: type[CustomOpProp]) -> Any:
-    return described(_caller(op_name), op_name, cls, "name", "attr")
+    def function(*args: Any, **keywords: Any) -> Symbol:
+        return call(current_host(), op_name, *args, **keywords)
+
+    return described(function, op_name, cls, "name", "attr")
 
 
 def _create(kind: str, ctx: Any = None, **params: Any) -> Symbol:
     # The context is the executor's. MXNet's JSON always has the dtype.
-    return call(SYMBOL_CREATORS[kind], **params | {"dtype": params["dtype"] or "float32"})
+    params["dtype"] = "float32" if params["dtype"] is None else params["dtype"]
+    return call(current_host(), SYMBOL_CREATORS[kind], **params)
 
 
 def zeros(shape: Any, dtype: Any = None, **keywords: Any) -> Symbol:
@@ -74,11 +80,11 @@ def arange(
 
 def _combine(row: Binary, lhs: Any, rhs: Any) -> Any:
     if isinstance(lhs, Symbol) and isinstance(rhs, Symbol):
-        return call(row.same_shape, lhs, rhs)
+        return call(lhs._host(), row.same_shape, lhs, rhs)
     if isinstance(lhs, Symbol) and isinstance(rhs, NUMBERS):
-        return call(row.number_last, lhs, scalar=rhs)
+        return call(lhs._host(), row.number_last, lhs, scalar=rhs)
     if isinstance(lhs, NUMBERS) and isinstance(rhs, Symbol):
-        return call(row.number_first, rhs, scalar=lhs)
+        return call(rhs._host(), row.number_first, rhs, scalar=lhs)
     if isinstance(lhs, NUMBERS) and isinstance(rhs, NUMBERS):
         return row.ufunc(lhs, rhs).item()
     return NotImplemented
@@ -106,7 +112,8 @@ def _special_methods(row: Binary) -> dict[str, Any]:
 
 def attach_methods() -> None:
     named = {name: name for name in METHODS} | SYMBOL_METHODS | UNARY
-    members: dict[str, Any] = {name: _caller(op_name) for name, op_name in named.items()}
+    members: dict[str, Any] = {name: _method(op_name) for name, op_name in named.items()}
+    members["__neg__"] = lambda x: x * -1  # as in MXNet, so that later nodes get its names too
     for row in BINARY:
         members |= _special_methods(row) if row.special else {}
     for name, member in members.items():

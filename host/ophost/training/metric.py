@@ -1,9 +1,9 @@
 """The base class of evaluation metrics."""
 
 import math
-from typing import Any
+from typing import Any, NoReturn
 
-from ophost.errors import ContractError
+from ophost.errors import ContractError, UnsupportedError
 
 __all__ = ["EvalMetric"]
 
@@ -30,3 +30,7 @@ class EvalMetric:
     def get_name_value(self) -> list[tuple[Any, Any]]:
         name, value = self.get()
         return list(zip(name, value, strict=True)) if isinstance(name, list) else [(name, value)]
+
+
+def __getattr__(name: str) -> NoReturn:
+    raise UnsupportedError(f"ophost does not offer metric.{name}. Subclass metric.EvalMetric.")
