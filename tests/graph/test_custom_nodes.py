@@ -31,6 +31,18 @@ def test_each_node_has_its_own_state(host):
     assert trained(sym.sq(shifted) + shifted * 2, a=[2]) == ([35], [48])
 
 
+@pytest.mark.parametrize("name", ["x", "y"])
+def test_what_is_kept_on_self_is_guarded(host, name):
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.x, self.y = in_data[0], out_data[0]
+
+    classic("keep", forward, lambda *arrays: None, declare_backward_dependency=lambda s, g, x, y: g)
+    executor = sym.keep(A).simple_bind(cpu(), a=(1,))
+    {"y": executor.forward(True)[0], "x": executor.arg_dict["a"]}[name][:] = 7
+    with pytest.raises(ophost.GradientError, match=f"self.{name}"):
+        executor.backward()
+
+
 def test_training_and_inference_share_an_operator_for_each_shape(host):
     def forward(self, is_train, req, in_data, out_data, aux):
         self.steps = getattr(self, "steps", 0) + is_train

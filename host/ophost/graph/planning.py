@@ -30,7 +30,7 @@ def _gatherer(slots: Sequence[int]) -> Gather:
 class _LatePlan:
     """Stands in for the plan of a node whose inputs' shapes are known only once it runs."""
 
-    is_stateless = False
+    is_stateless = has_open_state = False
 
     def __init__(self, node: Operation, params: dict[str, Any], ctx: Context) -> None:
         self._node, self._params, self._ctx = node, params, ctx
@@ -120,6 +120,8 @@ class Program:
         kept = self._arrange_backward()
         self.kept_arguments = [n for n in graph.arguments if graph.variable_slots[n] in kept]
         self._arrange_forward(kept)
+        #: Operators that may have put on `self` a value that the user can change, with its slots.
+        self.watched = self._find_watched(kept)
 
     def _plan_nodes(self, specs: Mapping[str, Spec], ctx: Context) -> list[Step]:
         graph, shapes = self.graph, []
@@ -188,6 +190,15 @@ class Program:
             if _returns_view(step) and not kept.isdisjoint(step.outputs):
                 kept.add(step.inputs[0])
         return kept
+
+    def _find_watched(self, kept: set[int]) -> list[tuple[int, list[int]]]:
+        graph, watched = self.graph, []
+        reachable = {*(graph.variable_slots[n] for n in graph.arguments), *graph.head_slots} - kept
+        for step in self.backward_steps:
+            slots = [slot for slot in (*step.inputs, *step.outputs) if slot in reachable]
+            if slots and step.plan.has_open_state:
+                watched.append((step.number, slots))
+        return watched
 
     def _arrange_forward(self, kept: set[int]) -> None:
         producers = {slot: step for step in self.steps for slot in step.outputs}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ophost.array.ndarray import NDArray
-from ophost.contract.saving import Guard, check_intact, save
+from ophost.contract.saving import Guard, check_intact, save, save_attributes
 from ophost.dispatch.gradient_arrays import added, head_gradient, with_zeros
 from ophost.graph.planning import Program, Step
 
@@ -62,6 +62,9 @@ class Run:
         except Exception as error:
             step.node.explain(error, "forward")
             raise
+        for number, watched in program.watched:
+            if states[number].__dict__:
+                save_attributes(states[number], [values[slot] for slot in watched], self._guards)
         self.outputs = self._hand_over(set(slots.values()))
 
     def _hand_over(self, taken: set[int]) -> list[NDArray]:
