@@ -1,6 +1,6 @@
 """For a plugin's `setup.py`: compile a C kernel once per instruction set.
 
-This module imports nothing else of ophost, so that ophost's own build can run it.
+This module imports nothing else of ophost, so that a build can run it, or a copy of it, by path.
 """
 
 import copy
@@ -46,11 +46,12 @@ def c_extensions(package: str, source: str | Path, variants: bool = True) -> lis
 
     source = Path(source)
     root = source.parents[package.count(".")]  # a header may be anywhere in the top package
+    headers = [*sorted(root.rglob("*.h")), INCLUDE_DIR / "ophost.h"]
     return [
         Extension(
             f"{package}._{source.stem}_{variant}",
             [str(source)],
-            depends=[str(header) for header in sorted(root.rglob("*.h"))],
+            depends=[str(header) for header in headers],
             extra_compile_args=compiler_flags(variant),
             extra_link_args=["-pthread", "-lm"],
             py_limited_api=True,  # plain C libraries, which serve any Python
@@ -75,3 +76,14 @@ def parallel_build_ext() -> type:
             build_ext.build_extension(own, extension)
 
     return ParallelBuild
+
+
+def any_python_wheel() -> type:
+    """A `bdist_wheel` command that tags the wheel `py3-none-<platform>`: its C uses no Python."""
+    from setuptools.command.bdist_wheel import bdist_wheel
+
+    class AnyPythonWheel(bdist_wheel):
+        def get_tag(self) -> tuple[str, str, str]:
+            return "py3", "none", super().get_tag()[2]
+
+    return AnyPythonWheel

@@ -97,7 +97,7 @@ def test_wrong_classic_operators_are_caught():
     undeclared = {"declare_backward_dependency": lambda self, grads, inputs, outputs: grads}
     for prop, complaint in (
         (classic("a", lambda *args: None, square_backward), "output is not written"),
-        (classic("b", square_forward, lambda *args: None), "Does backward write it"),
+        (classic("b", square_forward, lambda *args: None), "backward does not write it"),
         (classic("c", square_forward, square_backward, **undeclared), "did not declare"),
     ):
         with pytest.raises(CheckError, match=complaint):
@@ -122,3 +122,68 @@ def test_a_kernel_that_disagrees_is_caught_even_if_it_would_not_be_chosen(host):
 def test_a_refusal_must_happen():
     with pytest.raises(CheckError, match="should be refused with ShapeError"):
         check_op(Square, Sample("fine", [np.ones(2)], raises=ophost.ShapeError))
+
+
+def test_only_refusals_is_no_pass():
+    refused = Sample("bad", [np.ones(2)], {"nothing": 1}, raises=ophost.ParameterError)
+    with pytest.raises(CheckError, match="nothing was checked"):
+        check_op(type("Picky", (Square,), {"samples": staticmethod(lambda rng: [refused])}))
+
+
+def test_an_operator_that_needs_a_square_passes():
+    class Inverse(ArrayOp):
+        def forward(self, data):
+            if len(set(data.shape)) > 1:
+                raise ophost.ShapeError("data should be square")
+            return np.linalg.inv(data.astype(np.float64)).astype(data.dtype)
+
+        def backward(self, grad, output):
+            return -output.T @ grad @ output.T
+
+    check_op(Inverse, Sample("square", [MATRIX.inputs[0][:, :3] + 4 * np.eye(3)]))
+
+
+def test_axes_that_must_match_grow_together():
+    class Product(ArrayOp):
+        arguments = ("lhs", "rhs")
+
+        def infer_shape(self, shapes):
+            return shapes, [(shapes[0][0], shapes[1][1])], []
+
+        def forward(self, lhs, rhs):
+            return lhs @ rhs / len(rhs)
+
+        def backward(self, grad, lhs, rhs):
+            return grad @ rhs.T / len(rhs), lhs.T @ grad / len(lhs)
+
+    with pytest.raises(CheckError, match=r"not square.*the gradient of rhs"):
+        check_op(Product, Sample("square", np.random.default_rng(0).normal(size=(2, 3, 3))))
+
+
+def test_a_kink_is_named_as_the_cause():
+    members = {"forward": lambda s, x: np.abs(x), "backward": lambda s, grad, data: grad}
+    with pytest.raises(CheckError, match="a kink"):
+        check_op(type("Abs", (ArrayOp,), members), Sample("zero", [np.zeros(2)]))
+
+
+def test_a_parameter_kept_on_the_class_is_caught():
+    def remember(self, power):
+        type(self).power = float(power)
+
+    def forward(self, is_train, req, in_data, out_data, aux):
+        self.assign(out_data[0], req[0], in_data[0].asnumpy() ** prop.power)
+
+    def samples(rng):
+        return [Sample(str(power), MATRIX.inputs, {"power": power}) for power in (2, 3)]
+
+    members = {"__init__": remember, "samples": samples, "non_differentiable": ("data",)}
+    prop = classic("power", forward, **members)
+    with pytest.raises(CheckError, match="after the other samples"):
+        check_op("power")
+
+
+def test_a_graph_pass_that_changes_the_result_is_caught(host):
+    host.register("square", Square)
+    host.register(ophost.Pass("wrong", lambda symbol, is_train: symbol * 2))
+    with pytest.raises(CheckError, match=r"(?s)in a graph, output.*graph pass"):
+        check_op("square", MATRIX)

@@ -4,22 +4,36 @@ import sys
 
 import typer
 
-from ophost.cli import checkpoints
+from ophost.cli import catalogue, checking, checkpoints, health, running, scaffold
+from ophost.cli.output import printable
 from ophost.errors import OphostError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # plain help, as importing rich's Markdown is slow
+)
+app.command()(scaffold.new)
+app.command()(checking.check)
+app.command("list")(catalogue.list_operators)
+app.command()(catalogue.show)
+app.command()(running.bench)
+app.command()(health.doctor)
+app.command()(running.warm)
 app.command()(checkpoints.inspect)
 app.command()(checkpoints.run)
 
 
 @app.callback()
 def _about() -> None:
-    """Inspect and run MXNet checkpoints."""
+    """Write, check and examine operators, and run MXNet checkpoints."""
 
 
 def main() -> None:
     try:
         app()
-    except (OphostError, OSError, ImportError) as error:  # the user's to mend, so no traceback
-        print(f"ophost: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+    except (OphostError, OSError, ImportError, MemoryError) as error:  # the user's to mend
+        lines = [f"ophost: {error}", *getattr(error, "__notes__", ())]
+        print(printable("\n".join(lines)), file=sys.stderr)
         sys.exit(1)

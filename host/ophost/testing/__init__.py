@@ -2,6 +2,16 @@
 
 from ophost.contract.sample import Sample
 from ophost.testing.check import all_samples, check_op
+from ophost.testing.making import make_sample
+from ophost.testing.selection import operators_of
 from ophost.testing.subject import BroadcastWarning, CheckError
 
-__all__ = ["BroadcastWarning", "CheckError", "Sample", "all_samples", "check_op"]
+__all__ = [
+    "BroadcastWarning",
+    "CheckError",
+    "Sample",
+    "all_samples",
+    "check_op",
+    "make_sample",
+    "operators_of",
+]

@@ -17,7 +17,11 @@ from ophost.registry.resolved import ResolvedOperator, as_prop_class
 from ophost.runtime.clibrary import instruction_set
 from ophost.runtime.context import CPU
 from ophost.runtime.threads import instruction_sets
+from ophost.testing.bound import check_in_graph
+from ophost.testing.crashes import explained
 from ophost.testing.gradient import check_gradients
+from ophost.testing.leaks import check_leaks
+from ophost.testing.lopsided import check_lopsided
 from ophost.testing.subject import CheckError, Result, Subject, upload
 from ophost.testing.writes import check_writes
 
@@ -28,7 +32,7 @@ def all_samples(names: Sequence[str] | None = None) -> Iterator[tuple[str, Sampl
     for name in host.operators() if names is None else names:
         operator = host._resolve_op_type(name)
         if names is not None or operator.name == name:  # and not once more for each alias
-            yield from ((name, sample) for sample in _samples_of(operator))
+            yield from ((name, sample) for sample in samples_of(name))
 
 
 def check_op(op: Any, sample: Sample | None = None) -> None:
@@ -37,22 +41,31 @@ def check_op(op: Any, sample: Sample | None = None) -> None:
     Raises `CheckError` at the first fault. This proves that the operator is consistent, not that
     it computes what was meant: test that with known answers.
     """
+    check_samples(op, samples_of(op) if sample is None else [sample], is_whole=sample is None)
+
+
+def check_samples(op: Any, samples: Sequence[Sample], is_whole: bool = True) -> None:
+    """If these are all that the operator is checked on, one must be a call that it accepts."""
     operator = _resolve(op)
-    samples = _samples_of(operator) if sample is None else [sample]
-    if not samples:
-        raise CheckError(f"{operator.name} has no samples, so nothing was checked. Pass a Sample.")
-    for each in samples:
-        try:
-            (_check_refusal if each.raises else _check_sample)(operator, each)
-        except CheckError:
-            raise
-        except Exception as error:
-            problem = f"{type(error).__name__}: {error}"
-            raise CheckError(f"{operator.name}, sample {each.name!r}: {problem}") from error
+    if is_whole and all(sample.raises for sample in samples):
+        lack = "only samples that it refuses" if samples else "no samples"
+        raise CheckError(f"{operator.name} has {lack}, so nothing was checked. Pass a Sample.")
+    checked = []
+    for sample in samples:
+        with explained(operator.name, sample):
+            if sample.raises:
+                _check_refusal(operator, sample)
+            else:
+                subject = Subject(operator, sample)
+                checked.append((subject, _check_sample(subject)))
+    for subject, result in checked if len(checked) > 1 else ():
+        with explained(operator.name, subject.sample):
+            cause = "a parameter or a shape is kept on a class or in a module, for all calls"
+            subject.expect_same("after the other samples", subject.train(), result, cause, True)
 
 
-def _samples_of(operator: ResolvedOperator) -> list[Sample]:
-    return list(operator.cls.samples(np.random.default_rng(0)))
+def samples_of(op: Any) -> list[Sample]:
+    return list(_resolve(op).cls.samples(np.random.default_rng(0)))
 
 
 def _resolve(op: Any) -> ResolvedOperator:
@@ -70,22 +83,28 @@ def _check_refusal(operator: ResolvedOperator, sample: Sample) -> None:
         subject.forward()
     except expected:
         return
-    raise subject.failure(f"it should be refused with {expected.__name__}, but was accepted")
+    raise subject.failure(
+        f"it should be refused with {expected.__name__}, but was accepted",
+        "validate, infer_shape or forward lacks the test for it",
+    )
 
 
-def _check_sample(operator: ResolvedOperator, sample: Sample) -> None:
-    subject = Subject(operator, sample)
+def _check_sample(subject: Subject) -> Result:
     result = subject.train()
     check_writes(subject)
     _check_inference(subject, result)
-    _check_repeats(subject, result)
+    check_leaks(subject, result)
+    _check_modes(subject, result)
     check_gradients(subject)
     _check_requests(subject, result)
     _check_out(subject, result)
     _check_strided(subject, result)
+    check_in_graph(subject, result)
+    check_lopsided(subject)
     _check_empty(subject)
     _check_dtypes(subject)
     _check_kernels(subject)
+    return result
 
 
 def _check_inference(subject: Subject, result: Result) -> None:
@@ -97,34 +116,31 @@ def _check_inference(subject: Subject, result: Result) -> None:
         subject.names.outputs, inferred, result.outputs, strict=False
     ):
         if not fits(found.shape, shape) or found.dtype != dtype:
-            raise subject.failure(f"{name} is {found.dtype}{found.shape}, inferred {dtype}{shape}")
+            raise subject.failure(
+                f"{name} is {found.dtype}{found.shape}, inferred {dtype}{shape}",
+                "infer_shape or infer_type disagrees with forward",
+            )
 
 
-def _check_repeats(subject: Subject, result: Result) -> None:
-    """A call gives the same again, recorded or not, and a later call leaves its results alone."""
-    subject.expect_same("on a second call", subject.train(), result, exact=True)
-    subject.expect_same("when not recorded", Result(subject.forward(), [], []), result)
-    first = subject.call(upload(subject.inputs))
-    before = [output.asnumpy() for output in first]
-    for output in subject.call(upload(subject.inputs)):
-        output[:] = 1
-    after = Result([output.asnumpy() for output in first], [], [])
-    subject.expect_same(
-        "once a later call's result is changed", after, Result(before, [], []), True
-    )
+def _check_modes(subject: Subject, result: Result) -> None:
+    cause = "the outputs depend on whether backward will follow"
+    subject.expect_same("when not recorded", Result(subject.forward(), [], []), result, cause)
 
 
 def _check_requests(subject: Subject, result: Result) -> None:
     if not subject.varied:
         return
+    cause = "backward treats `req` wrongly, or one gradient relies on another being computed"
     overwritten = subject.train(start=77)
-    subject.expect_same("with req='write' over old values", overwritten, result, exact=True)
+    subject.expect_same("with req='write' over old values", overwritten, result, cause, exact=True)
     sums = [None if grad is None else grad + grad.dtype.type(1) for grad in result.grads]
     added = subject.train(dict.fromkeys(subject.varied, "add"), start=1)
-    subject.expect_same("with req='add'", added, dataclasses.replace(result, grads=sums))
+    subject.expect_same("with req='add'", added, dataclasses.replace(result, grads=sums), cause)
     for index in subject.varied[:8] if len(subject.varied) > 1 else ():
         requests = dict.fromkeys(subject.varied, "null") | {index: "write"}
-        subject.expect_same("with req='null' for the others", subject.train(requests), result)
+        subject.expect_same(
+            "with req='null' for the others", subject.train(requests), result, cause
+        )
 
 
 def _check_out(subject: Subject, result: Result) -> None:
@@ -133,12 +149,13 @@ def _check_out(subject: Subject, result: Result) -> None:
     same = [(x.shape, x.dtype) == (first.shape, first.dtype) for x in subject.inputs[:count]]
     for index in (None, *np.flatnonzero(same)[:8]):
         arrays, out = upload(subject.inputs), upload([np.ones_like(y) for y in result.outputs])
-        how = "with out="
+        how, cause = "with out=", "forward reads its output buffer before writing it"
         if index is not None:
             out[0], how = arrays[index], f"in place of {subject.names.arguments[index]}"
+            cause = "`inplace` is declared, but forward reads the input after writing the output"
         with autograd.pause(train_mode=True):
             subject.call(arrays, out)
-        subject.expect_same(how, Result([y.asnumpy() for y in out], [], []), result)
+        subject.expect_same(how, Result([y.asnumpy() for y in out], [], []), result, cause)
 
 
 def _check_strided(subject: Subject, result: Result) -> None:
@@ -148,7 +165,8 @@ def _check_strided(subject: Subject, result: Result) -> None:
     strided = [np.repeat(x, 2, axis=-1)[..., ::2] for x in subject.inputs[:count]]
     with autograd.pause(train_mode=True):
         outputs = subject.call([*strided, *(state.copy() for state in subject.inputs[count:])])
-    subject.expect_same("on strided NumPy arrays", Result(outputs, [], []), result)
+    cause = "forward takes the memory of its inputs to be contiguous"
+    subject.expect_same("on strided NumPy arrays", Result(outputs, [], []), result, cause)
 
 
 def _check_empty(subject: Subject) -> None:
@@ -168,8 +186,8 @@ def _check_empty(subject: Subject) -> None:
             if isinstance(error, ContractError | CheckError) or not isinstance(error, OphostError):
                 shapes = ", ".join(str(x.shape) for x in emptied)
                 raise subject.failure(
-                    f"empty inputs {shapes} raise {type(error).__name__}: {error}. "
-                    "Handle them, or refuse them in infer_shape."
+                    f"empty inputs {shapes} raise {type(error).__name__}: {error}",
+                    "something needs an element. Handle the case, or refuse it in infer_shape",
                 ) from error
 
 
@@ -181,25 +199,22 @@ def _check_dtypes(subject: Subject) -> None:
         wide = narrow and narrow.cast(np.float64)
         if narrow and wide:
             how = f"in {np.dtype(dtype)}, against float64"
-            narrow.expect_same(how, narrow.train(), wide.train())
+            cause = "it overflows or cancels in this dtype. Widen it, or leave it out of `dtypes`"
+            narrow.expect_same(how, narrow.train(), wide.train(), cause)
 
 
 def _check_kernels(subject: Subject) -> None:
     """Each instruction set and each other kernel agrees with the operator's own code."""
     operator = subject.operator
     for dtyped in filter(None, (subject, subject.cast(np.float32))):
-        own = _with_kernels(dtyped, [])
+        own = dtyped.with_kernels([])
         expected = own.train()
         for variant in instruction_sets():
             with instruction_set(variant):
-                dtyped.expect_same(f"with {variant} instructions", own.train(), expected)
+                cause = "the C code assumes a vector width, or mishandles the last elements"
+                dtyped.expect_same(f"with {variant} instructions", own.train(), expected, cause)
         for kernel, provider in operator.fitting_kernels(own.plan.prop, own.plan.in_specs, CPU):
-            other = _with_kernels(dtyped, [(dataclasses.replace(kernel, priority=0), provider)])
-            dtyped.expect_same(f"with the kernel {kernel.label!r}", other.train(), expected)
+            other = dtyped.with_kernels([(dataclasses.replace(kernel, priority=0), provider)])
+            cause = "the kernel computes something else, or its conditions admit too many calls"
+            dtyped.expect_same(f"with the kernel {kernel.label!r}", other.train(), expected, cause)
             check_writes(other)
-
-
-def _with_kernels(subject: Subject, kernels: Any) -> Subject:
-    old = subject.operator
-    operator = ResolvedOperator(old.host, old.declaration, old.provider, old.cls, kernels)
-    return Subject(operator, subject.sample, subject.inputs)

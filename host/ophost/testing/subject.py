@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,10 +23,23 @@ from ophost.runtime.streams import swap_stream
 
 # Of the largest magnitude in an array, by the size of the narrowest float involved.
 _TOLERANCES = {2: 2e-2, 4: 2e-4, 8: 1e-7}
+Cause = str | Callable[[], str]  # a function, if finding it takes work
+_INDEX_NAME = re.compile(r"label|target|index|indices|length|mask|(^|_)(id|idx|len)s?$")
 
 
 class CheckError(OphostError, AssertionError):
     """An operator failed one of `check_op`'s checks."""
+
+
+def failure(operator: str, sample: Sample, problem: str, cause: str) -> CheckError:
+    error = CheckError(f"{operator}, sample {sample.name!r}: {problem}\n  Likely cause: {cause}.")
+    error.operator = operator
+    return error
+
+
+def is_index_name(name: str) -> bool:
+    """Whether an input of this name holds, by custom, whole numbers: classes, positions, flags."""
+    return bool(_INDEX_NAME.search(name.lower()))
 
 
 class BroadcastWarning(UserWarning):
@@ -74,6 +88,16 @@ class Subject:
     def on(self, inputs: Sequence[Array]) -> "Subject":
         return Subject(self.operator, self.sample, inputs)
 
+    def with_kernels(self, kernels: Any) -> "Subject":
+        """The subject with these kernels only, and with a prop that no call has used."""
+        old = self.operator
+        operator = ResolvedOperator(old.host, old.declaration, old.provider, old.cls, kernels)
+        return Subject(operator, self.sample, self.inputs)
+
+    def holds_indices(self, index: int) -> bool:
+        values = self.inputs[index]
+        return is_index_name(self.names.inputs[index]) and bool((values == values.round()).all())
+
     def cast(self, dtype: Any) -> "Subject | None":
         """The subject with its float inputs in another dtype, if the operator takes that."""
         try:
@@ -102,8 +126,14 @@ class Subject:
             for value, y in zip(values, outputs, strict=True)
         ]
 
-    def train(self, requests: dict[int, str] | None = None, start: float = 0) -> Result:
-        """Run forward and backward, with gradient arrays that hold `start` beforehand."""
+    def train(
+        self,
+        requests: dict[int, str] | None = None,
+        start: float = 0,
+        between: Callable[[], object] | None = None,
+        head_scale: int = 1,
+    ) -> Result:
+        """Run forward, `between` and backward, with gradient arrays that hold `start` before."""
         requests = dict.fromkeys(self.varied, "write") if requests is None else requests
         arrays = upload(self.inputs)
         for index, request in requests.items():
@@ -112,34 +142,41 @@ class Subject:
                 arrays[index].grad[:] = start
         with autograd.record():
             outputs = self.call(arrays)
+        if between:
+            between()
         if any(request != "null" for request in requests.values()):
-            autograd.backward(outputs, self.heads(outputs))
+            autograd.backward(outputs, [head * head_scale for head in self.heads(outputs)])
         count = self.plan.arguments
         for name, array, before in zip(self.names.arguments, arrays, self.inputs, strict=False):
-            self.expect_equal(f"input {name}, after the call", array.asnumpy(), before, exact=True)
+            cause = "the operator writes into an input, or into a view of one"
+            self.expect_equal(f"input {name}, after the call", array.asnumpy(), before, cause, True)
         return Result(
             [output.asnumpy() for output in outputs],
             [None if x.grad is None else x.grad.asnumpy() for x in arrays[:count]],
             [state.asnumpy() for state in arrays[count:]],
         )
 
-    def failure(self, problem: str) -> CheckError:
-        error = CheckError(f"{self.operator.name}, sample {self.sample.name!r}: {problem}")
-        error.operator = self.operator.name
-        return error
+    def failure(self, problem: str, cause: Cause) -> CheckError:
+        text = cause if isinstance(cause, str) else cause()
+        return failure(self.operator.name, self.sample, problem, text)
 
     def warn_of_broadcast(self, problem: str) -> None:
         warnings.warn(f"{self.operator.name}: {problem}", BroadcastWarning, stacklevel=2)
 
-    def expect_equal(self, what: str, found: Array, expected: Array, exact: bool = False) -> None:
+    def expect_equal(
+        self, what: str, found: Array, expected: Array, cause: Cause, exact: bool = False
+    ) -> None:
         if found.shape != expected.shape:
-            raise self.failure(f"{what} has shape {found.shape}, expected {expected.shape}")
+            raise self.failure(f"{what} has shape {found.shape}, expected {expected.shape}", cause)
         sizes = [x.itemsize for x in (found, expected, *self.inputs) if x.dtype.kind == "f"]
         is_rounded = not exact and found.dtype.kind == "f"
         if where := first_difference(found, expected, _TOLERANCES[min(sizes)] if is_rounded else 0):
-            raise self.failure(f"{what} is {found[where]} at {where}, expected {expected[where]}")
+            problem = f"{what} is {found[where]!s} at {where}, expected {expected[where]!s}"
+            raise self.failure(problem, cause)
 
-    def expect_same(self, how: str, found: Result, expected: Result, exact: bool = False) -> None:
+    def expect_same(
+        self, how: str, found: Result, expected: Result, cause: Cause, exact: bool = False
+    ) -> None:
         gradients = [f"the gradient of {name}" for name in self.names.arguments]
         for names, ours, theirs in (
             (self.names.outputs, found.outputs, expected.outputs),
@@ -148,7 +185,7 @@ class Subject:
         ):
             for name, one, other in zip(names, ours, theirs, strict=False):
                 if one is not None and other is not None:
-                    self.expect_equal(f"{how}, {name}", one, other, exact)
+                    self.expect_equal(f"{how}, {name}", one, other, cause, exact)
 
 
 def first_difference(

@@ -40,11 +40,24 @@ def check_writes(subject: Subject) -> None:
     names = [*subject.names.outputs[: plan.visible], *gradients]
     for train in (True, False):
         runs = [_run_dirty(subject, dirt, train) for dirt in (0, 113)]
-        for name, one, other in zip(names, *runs, strict=False):
-            if one is not None and other is not None and (at := first_difference(one, other, 0)):
-                raise subject.failure(
-                    f"{name} is not written at {at}, or is added to, with is_train={train}"
-                )
+        if found := _first_unlike(names, *runs):
+            if _first_unlike(names, runs[0], _run_dirty(subject, 0, train)):
+                return  # it differs from run to run anyway, which another check explains
+            raise subject.failure(
+                f"{found[0]} is not written at {found[1]}, or is added to, with is_train={train}",
+                "a loop or a slice stops short, a branch assigns nothing, or `+=` expects zeros",
+            )
+
+
+def _first_unlike(
+    names: list[str], ours: list[Array | None], theirs: list[Array | None]
+) -> tuple[str, tuple[int, ...]] | None:
+    for name, one, other in zip(names, ours, theirs, strict=False):
+        if one is None or other is None or one.shape != other.shape:
+            continue
+        if at := first_difference(one, other, 0):
+            return name, at
+    return None
 
 
 def _run_dirty(subject: Subject, dirt: int, train: bool) -> list[Array | None]:
