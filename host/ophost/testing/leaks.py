@@ -69,12 +69,12 @@ def _cause(subject: Subject, other: Subject) -> str:
 
 def _shared_state(subject: Subject) -> dict[str, str]:
     plan = plan_for(subject.operator, subject.plan.in_specs, dict(subject.sample.params), (), CPU)
-    holders = {"the prop's ": plan.prop}
+    holders: list[tuple[str, object]] = [("the prop's ", plan.prop)]
     for cls in (subject.operator.cls, type(plan.start(None))):
-        holders |= {f"{cls.__name__}.": cls, "the global ": sys.modules.get(cls.__module__)}
+        holders += [(f"{cls.__name__}.", cls), ("the global ", sys.modules.get(cls.__module__))]
     state = {
         prefix + name: _digest(value)
-        for prefix, holder in holders.items()
+        for prefix, holder in holders
         for name, value in list(getattr(holder, "__dict__", {}).items())
         if not name.startswith("__")
     }
