@@ -32,6 +32,7 @@ class Right(mx.operator.CustomOp):
 
 @mx.operator.register("planted")
 class Prop(mx.operator.CustomOpProp):
+    def __init__(self): self.kept = {}
     def create_operator(self, ctx, shapes, dtypes):
         op = Planted()
         op.prop = self
@@ -114,10 +115,6 @@ FAULTS = {
     "half-written output": (ARRAY_OP + HALF, r"output is not written at \(2, 0\).*stops short"),
     "input overwritten": (forward("np.square(data, out=data)"), "writes into an input"),
     "unsafe in place": (ARRAY_OP + NOT_IN_PLACE, "in place of data.*`inplace`"),
-    "buffer reused": (
-        forward("np.square(data, out=kept.setdefault(data.shape, data.copy()))"),
-        "buffer that it keeps",
-    ),
     "result cached": (forward("kept.setdefault('y', data * data).copy()"), "old result"),
     "empty input": (forward("data * data + 0 * data.max()"), "empty inputs"),
     "float16 overflow": (forward("data * data * 6e4 / 6e4"), "overflow"),
@@ -132,7 +129,7 @@ FAULTS = {
         r"in_data\[0\].*declare_backward_dependency leaves out",
     ),
     "state on a class": (CLASSIC + KEEPS.format("Planted.x"), "between forward.*in Planted.x"),
-    "state on the prop": (CLASSIC + KEEPS.format("self.prop.x"), "leaks.*the prop's x"),
+    "state on the prop": (CLASSIC + KEEPS.format("self.prop.kept[0]"), "leaks.*the prop's kept"),
     "state in a module": (CLASSIC + KEEPS.format("x"), "leaks.*the global x"),
     "state piles up in a graph": (CLASSIC + PILES_UP, "graph's second run.*must reset"),
     "unseeded randomness": (CLASSIC + ASSIGNS.format("np.random.rand(4, 4)"), "np.random"),

@@ -56,10 +56,6 @@ def not_safe_in_place(self, data, *, call):
     return out
 
 
-def reuses_a_buffer(self, data, buffers={}):  # noqa: B006
-    return np.multiply(data, data, out=buffers.setdefault(data.shape, np.empty_like(data)))
-
-
 CALLS = itertools.count()
 WRONG = {
     "finite differences give": {"backward": lambda self, grad, data: 2.02 * grad * data},
@@ -79,7 +75,6 @@ WRONG = {
         "inplace": (("data", "output"),),
     },
     "on a second call": {"forward": lambda self, data: data * data + next(CALLS)},
-    "later call": {"forward": reuses_a_buffer},
     "read-only": {"forward": lambda self, data: np.square(data, out=data)},
     "empty inputs": {"forward": lambda self, data: data * data + 0 * data.max()},
     "when not recorded": {"forward": lambda self, x, *, call: x * x * call.will_backward},

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from ophost.cli import catalogue, checking, checkpoints, health, running, scaffold
-from ophost.cli.output import printable
+from ophost.cli.output import say
 from ophost.errors import OphostError
 
 app = typer.Typer(
@@ -35,5 +35,5 @@ def main() -> None:
         app()
     except (OphostError, OSError, ImportError, MemoryError) as error:  # the user's to mend
         lines = [f"ophost: {error}", *getattr(error, "__notes__", ())]
-        print(printable("\n".join(lines)), file=sys.stderr)
+        say("\n".join(lines), sys.stderr)
         sys.exit(1)

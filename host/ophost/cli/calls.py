@@ -10,6 +10,7 @@ import numpy as np
 import typer
 
 from ophost import testing
+from ophost.cli.checkpoints import _pairs
 from ophost.contract.sample import Sample
 from ophost.errors import InputError, OphostError
 from ophost.registry.host import current_host
@@ -42,8 +43,8 @@ class CallOptions:
                 op,
                 *(_shape(text) for text in shapes if "=" not in text),
                 named={name: _shape(text) for name, text in named.items()},
-                params=_pairs(self.params or [], "--param NAME=VALUE"),
-                dtypes=_pairs(self.dtypes or [], "--dtype NAME=DTYPE"),
+                params=_pairs(self.params, "--param NAME=VALUE"),
+                dtypes=_pairs(self.dtypes, "--dtype NAME=DTYPE"),
             )
 
     def subjects(self, op: str) -> list[Subject]:
@@ -60,20 +61,11 @@ def operator_errors(op: str) -> Iterator[None]:
     """An operator may raise anything at a call that it cannot take. Make that a message."""
     try:
         yield
-    except OphostError:
+    except OphostError as error:
+        error.args = (str(error).partition("\n  node created at")[0],)  # which is in this command
         raise
     except Exception as error:
         raise InputError(f"{op} cannot take this call: {type(error).__name__}: {error}") from error
-
-
-def _pairs(options: list[str], form: str) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for option in options:
-        name, equals, value = option.partition("=")
-        if not (name and equals) or name in found:
-            raise InputError(f"expected {form}, each name once, but got {option!r}")
-        found[name] = value
-    return found
 
 
 def _shape(text: str) -> Shape:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from ophost.cli.calls import CallOptions, DTypes, Params, Shapes, operator_errors
-from ophost.cli.output import printable, say, say_table
+from ophost.cli.output import say
 from ophost.contract.array_op import ArrayOp
 from ophost.errors import InputError
 from ophost.registry.declarations import Kernel
@@ -18,6 +18,7 @@ from ophost.registry.resolved import Description, ResolvedOperator, _fits
 from ophost.runtime.context import CPU
 from ophost.runtime.dtypes import as_dtype
 from ophost.testing.subject import Subject
+from ophost.viz import print_table
 
 OWN_CODE = "(the operator's own)"
 
@@ -45,7 +46,7 @@ def list_operators(
                 {"name": name, "provider": str(source), "aliases": aliases, "kernels": kernels}
             )
     for failure in host.failures:
-        print(printable(failure), file=sys.stderr)
+        say(failure, sys.stderr)
     if provider and not entries:
         raise InputError(f"{provider!r} provides no operator. `ophost doctor` lists the plugins.")
     if as_json:
@@ -56,7 +57,7 @@ def list_operators(
         others = [f"{kernel['name']} ({kernel['provider']})" for kernel in entry["kernels"]]
         cells = [", ".join(["own", *others]), ", ".join(entry["aliases"])]
         rows.append([entry["name"], entry["provider"], *cells])
-    say_table(rows)
+    print_table(rows)
 
 
 def show(
@@ -77,7 +78,7 @@ def show(
         say(f"\n{about.doc}")
     if about.parameters:
         say()
-        say_table([["Parameter", "Type", "Default", ""], *_parameter_rows(about)])
+        print_table([["Parameter", "Type", "Default", ""], *_parameter_rows(about)])
     options = CallOptions(shape, param, dtype)
     subjects = options.subjects(op) if options or operator.kernels else []
     say()
@@ -122,7 +123,7 @@ def _show_kernels(operator: ResolvedOperator, subject: Subject | None) -> None:
         rows.append([kernel.label, str(provider), str(kernel.priority), verdict])
     own = "outranked" if winner else "wins: no other kernel fits with a priority of 0 or more"
     own = own if subject or not operator.kernels else "serves the calls that no other kernel takes"
-    say_table([*rows, [OWN_CODE, str(operator.provider), "", own]])
+    print_table([*rows, [OWN_CODE, str(operator.provider), "", own]])
 
 
 def _verdict(kernel: Kernel, winner: Kernel | None, subject: Subject) -> str:

@@ -22,7 +22,7 @@ def check(
     param: Params = None,
     dtype: DTypes = None,
 ) -> None:
-    """Check operators' gradients, inference and the rest of the contract."""
+    """Check operators' gradients and the rest of their contract."""
     if not targets and not everything:
         raise InputError("name an operator, a distribution or a .py file to check, or give --all")
     options, verdicts = CallOptions(shape, param, dtype), []

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from ophost.cli.output import say, say_table
+from ophost.cli.output import say
 from ophost.errors import OphostError
 from ophost.registry.declarations import Kernel
 from ophost.registry.host import Host, current_host
@@ -17,6 +17,7 @@ from ophost.runtime.dtypes import as_dtype
 from ophost.runtime.kernel import kernel
 from ophost.runtime.threads import get_num_threads, instruction_sets
 from ophost.version import PLUGIN_API, VERSION
+from ophost.viz import print_table
 
 NO_CACHE = "no folder for compiled kernels is writable. Set NUMBA_CACHE_DIR to one that is."
 
@@ -38,23 +39,23 @@ def cache_location() -> str | None:
 
 
 def doctor() -> None:
-    """Report on the installation: plugins, clashes, instruction set, threads and cache."""
+    """Report on plugins, clashes, the CPU, threads and the cache."""
     from importlib.metadata import version
 
     host, cache = current_host(), cache_location()
     problems = [*_operator_problems(host), *_kernel_problems(host), *([] if cache else [NO_CACHE])]
     libraries = ", ".join(f"{name} {version(name)}" for name in ("numpy", "numba", "cffi"))
-    say_table(
+    print_table(
         [
             ["ophost", f"{VERSION}, plugin API {PLUGIN_API}"],
             ["Python", f"{platform.python_version()} on {platform.machine()}, {libraries}"],
             ["Instruction set", f"{current_instruction_set()}, of {', '.join(instruction_sets())}"],
-            ["Threads", get_num_threads()],
+            ["Threads", str(get_num_threads())],
             ["Kernel cache", cache or "none"],
         ]
     )
     say()
-    say_table([["Plugin", "Distribution", "Operators", "Kernels", ""], *_plugin_rows(host)])
+    print_table([["Plugin", "Distribution", "Operators", "Kernels", ""], *_plugin_rows(host)])
     say()
     for line in _overrides(host):
         say(f"Note: {line}")
@@ -64,13 +65,13 @@ def doctor() -> None:
         raise typer.Exit(1)
 
 
-def _plugin_rows(host: Host) -> Iterator[list[object]]:
+def _plugin_rows(host: Host) -> Iterator[list[str]]:
     claims = ((name, *claim) for name in host.operators() for claim in host._claims[name])
     operators = Counter(provider for name, each, provider in claims if each.name == name)
     kernels = Counter(provider for _, provider in host._kernels)
     for source in (plugin.provider for plugin in host._installed):
         state = "FAILED" if source in host._failures else "ok"
-        yield [source.name, source, operators[source], kernels[source], state]
+        yield [source.name, str(source), str(operators[source]), str(kernels[source]), state]
 
 
 def _operator_problems(host: Host) -> Iterator[str]:

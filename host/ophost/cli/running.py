@@ -13,7 +13,7 @@ from ophost import autograd
 from ophost.cli.calls import CallOptions, DTypes, Params, Shapes, operator_errors
 from ophost.cli.catalogue import OWN_CODE
 from ophost.cli.health import NO_CACHE, cache_location
-from ophost.cli.output import say, say_table
+from ophost.cli.output import say
 from ophost.cli.targets import all_operators, operators_in
 from ophost.dispatch.invoke import invoke
 from ophost.errors import GradientError, InputError, OphostError
@@ -22,6 +22,7 @@ from ophost.runtime.clibrary import current_instruction_set
 from ophost.runtime.context import CPU
 from ophost.runtime.threads import get_num_threads
 from ophost.testing.subject import Subject, upload
+from ophost.viz import print_table
 
 _ROUNDS = 7
 
@@ -35,7 +36,7 @@ def bench(
         float, typer.Option(min=0, max=3600, help="How long to spend on each figure.")
     ] = 0.5,
 ) -> None:
-    """Time an operator's eager call with each kernel that fits, forward and with backward."""
+    """Time an operator with each kernel that fits."""
     rows = [["Operator", "Inputs", "Kernel", "Forward", "With backward"]]
     with Host():
         for name in operators_in(op):
@@ -48,7 +49,7 @@ def bench(
                 for label, subject in _with_each_kernel(largest):
                     times = [_median(run, seconds) if run else "-" for run in _runs(subject)]
                     rows.append([name, inputs, label, *times])
-    say_table(rows)
+    print_table(rows)
     say(f"Medians of {_ROUNDS} rounds, {get_num_threads()} threads, {current_instruction_set()}.")
 
 
@@ -61,7 +62,7 @@ def warm(
     param: Params = None,
     dtype: DTypes = None,
 ) -> None:
-    """Compile kernels ahead of their first use, by running operators on their samples."""
+    """Compile kernels ahead of their first use."""
     cache, options, failed = cache_location(), CallOptions(shape, param, dtype), False
     if cache is None:
         raise OphostError(NO_CACHE)

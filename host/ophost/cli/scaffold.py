@@ -41,7 +41,7 @@ def new(
         str | None, typer.Option(help="The operator's name. By default, the package's.")
     ] = None,
 ) -> None:
-    """Write a new plugin: an operator with its samples, tests and packaging."""
+    """Write a new plugin, with an operator, tests and packaging."""
     distribution = Path(os.path.abspath(folder)).name
     package = _package_name(distribution)
     operator = package.removeprefix("ophost_") if operator is None else operator

@@ -10,7 +10,7 @@ import numpy as np
 from ophost.array.ndarray import NDArray
 from ophost.dispatch.invoke import plan_for
 from ophost.runtime.context import CPU
-from ophost.testing.subject import Result, Subject, upload
+from ophost.testing.subject import Result, Subject
 
 _REMEDY = "Keep what backward needs on the CustomOp, or in one of an ArrayOp's `hidden_outputs`"
 
@@ -19,8 +19,6 @@ def check_leaks(subject: Subject, result: Result) -> None:
     other = subject.on([_shuffled(subject, index) for index in range(len(subject.inputs))])
     cause = functools.partial(_cause, subject, other)
     subject.expect_same("on a second call", subject.train(), result, cause, exact=True)
-    _check_earlier_results(subject)
-
     interrupted = subject.train(between=lambda: _try(other))
     how = "with another call between forward and backward"
     subject.expect_same(how, interrupted, result, cause, exact=True)
@@ -28,16 +26,6 @@ def check_leaks(subject: Subject, result: Result) -> None:
     used, fresh = _try(other), _try(other.with_kernels(other.operator.kernels))
     if used and fresh:
         other.expect_same("on other values, against a new prop", used, fresh, cause, exact=True)
-
-
-def _check_earlier_results(subject: Subject) -> None:
-    first = subject.call(upload(subject.inputs))
-    before = Result([output.asnumpy() for output in first], [], [])
-    for output in subject.call(upload(subject.inputs)):
-        output[:] = 1
-    after = Result([output.asnumpy() for output in first], [], [])
-    cause = "forward returns a buffer that it keeps for the next call"
-    subject.expect_same("once a later call's result is changed", after, before, cause, exact=True)
 
 
 def _shuffled(subject: Subject, index: int) -> Any:
