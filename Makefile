@@ -23,8 +23,7 @@ test: .venv/focal-installed
 	$(BIN)/pytest -q -n auto
 
 .venv/bridges-installed: .venv/installed $(wildcard plugins/*/pyproject.toml)
-	$(BIN)/python -m pip install --quiet '$(TORCH)' jax
-	$(BIN)/python -m pip install --quiet --no-deps -e plugins/ophost-torch -e plugins/ophost-jax
+	$(BIN)/python -m pip install --quiet '$(TORCH)' -e plugins/ophost-torch -e plugins/ophost-jax
 	touch $@
 
 # Also the bridges' tests and the scaffolds', for which it installs PyTorch and JAX.

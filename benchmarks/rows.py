@@ -376,6 +376,7 @@ GROUPS = {
         count_sketch((1, 16), 8),
         quadratic((4, 4)),
     ],
+    "elementwise": [Row("GELU", "4M floats", "gelu", _normal(4 << 20))],
     "dense": [
         convolution("Convolution 3x3", (4, 64, 56, 56), 64, 3),
         convolution("Convolution 3x3", (4, 64, 56, 56), 64, 3, wrt=(0, 1, 2)),

@@ -105,7 +105,7 @@ def main():
         parser.error(f"no row matches; the groups are {', '.join(GROUPS)}")
 
     found = {peer: peers.python_of(peer) for peer in options.peers}
-    pythons = {"ophost": sys.executable, "limit": sys.executable}
+    pythons = dict.fromkeys(("ophost", "limit", "NumPy"), sys.executable)
     best, notes = measure(keys, pythons | {k: v for k, v in found.items() if v}, options.rounds)
     for group, rows in GROUPS.items():
         if rows := [row for row in rows if row.key in keys]:

@@ -6,8 +6,9 @@ import importlib
 import numpy as np
 
 from rows import CHAIN, head_gradient
+from with_numpy import gelu
 
-_NO_CPU_KERNEL_IN_MXNET = ("fft", "count_sketch")
+_NO_CPU_KERNEL_IN_MXNET = ("fft", "count_sketch", "gelu")
 
 
 @functools.cache
@@ -26,6 +27,8 @@ def _load(library):
         def create_operator(self, ctx, shapes, dtypes):
             return Double()
 
+    if library == "ophost":
+        mx.elementwise(gelu)
     return mx
 
 

@@ -16,6 +16,7 @@ from rows import CHAIN, ROWS
 WARM_UP_SECONDS, SECONDS, LEAST_CALLS = 0.05, 0.15, 5
 MODULES = {"ophost": "with_mx", "MXNet": "with_mx", "PyTorch": "with_torch"}
 MODULES |= {"ONNX Runtime": "with_ort", "JAX": "with_jax", "limit": "limits"}
+MODULES |= {"NumPy": "with_numpy", "bridge": "with_torch_bridge"}
 
 
 def times(run, seconds, least):

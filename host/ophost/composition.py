@@ -8,14 +8,14 @@ from typing import Any, ClassVar
 
 from ophost.array.ndarray import NDArray
 from ophost.array.spec import Spec, spec_of
-from ophost.contract.abstract_plan import abstract_array
+from ophost.contract.abstract_plan import DependsOnValues, abstract_array
 from ophost.contract.array_op import ArrayOp
 from ophost.contract.plan import Gradients, Plan
 from ophost.dispatch.tape import Entry, Leaf, ancestors, gradients
-from ophost.errors import ContractError, GradientError, ShapeError
+from ophost.errors import ContractError, GradientError
 from ophost.function_op import read_signature, register_function
-from ophost.runtime.context import Context
-from ophost.runtime.dtypes import FLOAT32, DType, Shape
+from ophost.runtime.context import ABSTRACT, Context
+from ophost.runtime.dtypes import FLOAT32, DType, Shape, as_dtype
 from ophost.runtime.modes import ModeScope
 
 
@@ -35,12 +35,27 @@ class Composite(ArrayOp):
         return outputs
 
     def _run_abstractly(self, shapes: Sequence[Shape], dtypes: Sequence[DType]) -> list[NDArray]:
-        with ModeScope(False, None):
+        with ModeScope(False, None), ABSTRACT:
             return self._run([abstract_array(*pair) for pair in zip(shapes, dtypes, strict=True)])
 
     def infer_shape(self, in_shape: Any) -> Any:
-        outputs = self._run_abstractly(list(map(tuple, in_shape)), [FLOAT32] * len(in_shape))
+        shapes = list(map(tuple, in_shape))
+        try:
+            outputs = self._run_abstractly(shapes, [FLOAT32] * len(shapes))
+        except DependsOnValues:
+            return in_shape, [None] * len(self.outputs), []
+        vars(self)["_workable_shapes"] = shapes
         return in_shape, [output.shape for output in outputs], []
+
+    def infer_type(self, in_type: Any) -> Any:
+        """The function can run only on shapes, and any that it has worked on will do."""
+        shapes = vars(self).get("_workable_shapes")
+        if any(dtype is None for dtype in in_type):
+            return in_type, [None] * len(self.outputs), []
+        if shapes is None:
+            return in_type, [in_type[0] if in_type else FLOAT32] * len(self.outputs), []
+        outputs = self._run_abstractly(shapes, list(map(as_dtype, in_type)))
+        return in_type, [output.dtype for output in outputs], []
 
     def declare_backward_dependency(self, out_grad: Any, in_data: Any, out_data: Any) -> list[int]:
         return list(out_grad)  # the operators inside keep what they need
@@ -60,7 +75,7 @@ class _CompositePlan(Plan):
         self.out_specs = [None] * self.visible
 
     def static_specs(self) -> list[Spec | None]:
-        with contextlib.suppress(ShapeError):  # some step's shape depends on the values
+        with contextlib.suppress(DependsOnValues):
             self.out_specs = [spec_of(*pair, self.ctx) for pair in self.inferred_outputs()]
         return self.out_specs
 

@@ -278,6 +278,24 @@ class TestComposite:
         assert gradient_of(lambda x: nd.energy(x, weight=weight), [[1, 2]]) == [[2, 40]]
         assert host.describe("energy").cls().inferShape([(5, 2), (1, 2)])[1] == [(5,)]
 
+    def test_in_a_graph_its_inputs_keep_their_own_dtypes(self):
+        pick = ophost.composite("pick_rows")(lambda data, rows: data.take(rows).astype("float16"))
+        symbol = pick(ophost.sym.var("data"), ophost.sym.var("rows"))
+        executor = symbol.simple_bind(None, type_dict={"rows": "int32"}, data=(2, 1), rows=(1,))
+        (picked,) = executor.forward(data=np.array([[0.5], [1.5]]), rows=np.array([1]))
+        assert listed(picked) == [[1.5]]
+        assert symbol.infer_type(data="float32", rows="int32")[1] == [picked.dtype] == [np.float16]
+
+    def test_it_binds_with_a_data_dependent_step_and_inference_draws_nothing(self):
+        shape = lambda self, shapes: (shapes, [(None,)])  # noqa: E731
+        define("positive", infer_shape=shape, forward=lambda self, data: data[data > 0])
+        noisy = ophost.composite("noisy")(lambda x: nd.random.uniform(shape=1) * nd.positive(x))
+        ophost.random.seed(0)
+        executor = noisy(ophost.sym.var("x")).simple_bind(None, x=(3,))
+        found = listed(executor.forward(x=np.array([1, 0, 1]))[0])
+        ophost.random.seed(0)
+        assert found == listed(nd.random.uniform(shape=1)) * 2
+
     def test_several_outputs_none_of_which_is_the_input(self):
         @ophost.composite("both", outputs=("same", "double"))
         def pair(data):

@@ -13,6 +13,10 @@ from ophost.runtime.context import ABSTRACT
 from ophost.runtime.dtypes import DType, Shape
 
 
+class DependsOnValues(ShapeError):
+    """Inference has met an operator whose output has a shape only once it has run."""
+
+
 def abstract_array(shape: Shape, dtype: DType) -> NDArray:
     data = np.broadcast_to(np.zeros((), dtype), shape)
     return NDArray(data, spec_of(shape, dtype, ABSTRACT), Storage())
@@ -24,7 +28,7 @@ class AbstractPlan(Plan):
         self.differentiable, self.all_differentiable = [False] * self.arguments, False
         inferred = plan.inferred_outputs()
         if any(shape is None or None in shape for shape, _ in inferred):
-            raise ShapeError("the shape of its output depends on the values, so cannot be inferred")
+            raise DependsOnValues("the shape of its output depends on the values, so cannot be inferred")
         self.out_specs = [spec_of(shape, dtype, ABSTRACT) for shape, dtype in inferred]
 
     def start(self, values: dict[str, Any] | None) -> None:
