@@ -9,7 +9,7 @@ import numpy as np
 
 from ophost.array.ndarray import NDArray, borrow, copy_of
 from ophost.array.spec import Spec
-from ophost.bridge.seeding import Seeded
+from ophost.bridge.seeding import Seeded, positions
 from ophost.contract.array_op import ArrayOp
 from ophost.contract.array_plan import ArrayPlan
 from ophost.contract.classic_plan import ClassicPlan
@@ -52,6 +52,7 @@ class Prepared:
     def __init__(self, name: str, host: Host, specs: list[Spec], shapes: list[Shape]) -> None:
         self.name, self._host, self._specs = name, host, specs
         self.in_shapes, self.in_dtypes = shapes, [spec.dtype for spec in specs]
+        self._draws: list[bool | None] = [None, None]  # by training mode; None until it is seen
 
     @functools.cached_property
     def _inferred(self) -> Inferred:
@@ -66,6 +67,10 @@ class Prepared:
     @property
     def out_dtypes(self) -> list[DType]:
         return [dtype for _, dtype in self._inferred]
+
+    def symbolic_out_shapes(self, in_shapes: Sequence[Sequence[Any]]) -> list[Any] | None:
+        """What `infer_shape` answers for a tracer's symbolic extents, or None if it cannot."""
+        return None
 
     def needed(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
         """Of a call's inputs and outputs, in any library's arrays, those that backward takes."""
@@ -94,6 +99,31 @@ class Prepared:
             storage = result._storage
             outputs.append((result._copy() if storage.exposed or storage.saved else result)._data)
         return outputs, state
+
+    def forward_seeded(
+        self,
+        inputs: Sequence[Array],
+        is_train: bool,
+        wanted: Sequence[bool],
+        new_seed: Callable[[], int],
+    ) -> tuple[list[Array], Any]:
+        """`forward`, under `Seeded(new_seed())` if the operator draws random numbers.
+
+        The first call finds that out, so that other operators pay nothing and use up no seed.
+        """
+        draws = self._draws[is_train]
+        if draws is None:
+            states, before = [*map(np.array, inputs[self.arguments :])], positions()
+            result = self.forward(inputs, is_train, wanted)
+            draws = self._draws[is_train] = positions() != before
+            if not draws:
+                return result
+            for state, old in zip(inputs[self.arguments :], states, strict=True):
+                state[...] = old
+        if not draws:
+            return self.forward(inputs, is_train, wanted)
+        with Seeded(new_seed()):
+            return self.forward(inputs, is_train, wanted)
 
     def backward(
         self,
@@ -223,6 +253,15 @@ class PreparedOperator(Prepared):
             states = [pair for pair in states if pair[1] in plan.prop._needs()]
         self.needed_inputs = [index for index, _ in (*plan.kept_arguments, *states)]
         self.needed_outputs = [index for index, _ in plan.kept_outputs]
+
+    def symbolic_out_shapes(self, in_shapes: Sequence[Sequence[Any]]) -> list[Any] | None:
+        prop = self._plan.prop
+        given = [prop._shape_argument(tuple(shape) or (1,)) for shape in in_shapes]
+        try:
+            answer = self._within("infer_shape", False, prop.infer_shape, given[: self.arguments])
+        except Exception:  # it has accepted real extents, so it only wants those
+            return None
+        return list(answer[1])
 
     def _infer(self) -> Inferred:
         plan = self._plan

@@ -12,6 +12,7 @@ from ophost.bridge.prepared import Layout, Prepared, PreparedOperator
 from ophost.bridge.prepared_symbol import PreparedSymbol
 from ophost.contract.array_op import ArrayOp
 from ophost.contract.params import as_text
+from ophost.dispatch.arguments import prop_for
 from ophost.dispatch.invoke import plan_for
 from ophost.dispatch.keys import exact_key, remember
 from ophost.errors import FileFormatError, InputError, ParameterError, blame
@@ -95,6 +96,7 @@ class OperatorRecipe(Recipe):
         self.name, self._absent = self._operator.name, absent
         # A list among the parameters is the caller's, who may change it.
         self.params = {key: _copied(value) for key, value in params.items()}
+        self.parameter_names = self._operator.parameter_names
         self._lookup = {"op_type" if is_custom else "op": name}
         self._identity = (self._operator, absent, *exact_key(params, frozenset()))
 
@@ -108,6 +110,16 @@ class OperatorRecipe(Recipe):
         known: OperatorRecipe = recipe.host._plans.get(key, recipe)
         remember(recipe.host._plans, key, known)
         return known
+
+    @property
+    def states(self) -> list[str]:
+        """The names of the auxiliary states."""
+        count = len(self._operator.declared_inputs) - len(self._absent)
+        try:
+            return prop_for(self._operator, self.params, count, self._absent)[1].states.copy()
+        except Exception as error:
+            blame(error, self.name, "the constructor")
+            raise
 
     def _prepare(self, specs: list[Spec], shapes: list[Shape]) -> Prepared:
         operator, params = self._operator, self.params

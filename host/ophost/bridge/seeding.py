@@ -30,11 +30,11 @@ class Seeded:
         self._outer = own, np.random.get_state(), random.getstate()
         np.random.seed(divmod(self._seed, 2**32))
         random.seed(self._seed)
-        self._start = _positions()
+        self._start = positions()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.drew = _positions() != self._start
+        self.drew = positions() != self._start
         own, of_numpy, of_python = self._outer
         swap_stream(own)
         np.random.set_state(of_numpy)
@@ -42,7 +42,8 @@ class Seeded:
         _lock.release()
 
 
-def _positions() -> tuple[Any, ...]:
+def positions() -> tuple[Any, ...]:
+    """Where those streams stand. It changes when a number is drawn."""
     legacy: Any = np.random.get_state()
     return stream().bit_generator.state, legacy[1].tobytes(), legacy[2:], random.getstate()
 

@@ -1,0 +1,97 @@
+"""Run a recipe on tensors by the cheapest route that PyTorch's present mode allows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, is_grad_enabled, strided
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
+
+from ophost import GradientError
+from ophost.bridge import Prepared, Recipe
+from ophost_torch import eager, library, pure, transforms
+from ophost_torch.library import PLAIN_TYPES
+from ophost_torch.refusals import FORWARD_MODE
+from ophost_torch.tensors import NUMPY_DTYPES, check_supported, layout_of, prepare
+
+# float16 is not among them, as autocast decides what becomes of it.
+_AS_THEY_ARE = {own: dtype for own, dtype in NUMPY_DTYPES.items() if own is not torch.float16}
+
+
+def run(recipe: Recipe, tensors: Sequence[Tensor], training: bool | None) -> Any:
+    """The output, or a list of them. This function is the whole cost of deciding, so is flat."""
+    if (
+        _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
+    ):
+        return _run_any(recipe, tensors, training)
+    layout, flags = [], []
+    for tensor in tensors:
+        dtype = _AS_THEY_ARE.get(tensor.dtype)
+        if (
+            dtype is None
+            or type(tensor) not in PLAIN_TYPES
+            or not tensor.is_cpu
+            or tensor.layout is not strided
+            or tensor.is_nested
+        ):
+            return _run_any(recipe, tensors, training)
+        layout.append((tensor.shape, dtype))
+        flags.append(tensor.requires_grad)
+    return _run_eagerly(recipe.prepare(tuple(layout)), tensors, training, flags)
+
+
+def _run_eagerly(
+    prepared: Prepared, tensors: Sequence[Tensor], training: bool | None, flags: list[bool]
+) -> Any:
+    if True in flags and is_grad_enabled():
+        training = training is None or training
+        wanted = [*map(bool.__and__, flags, prepared.differentiable)]
+        if True in wanted:
+            result = eager.Recorded.apply((prepared, training, wanted), *tensors)  # type: ignore[no-untyped-call]
+            return result if prepared.visible == 1 else list(result)
+    outputs = eager.forward(prepared, tensors, bool(training))[0]
+    return outputs[0] if prepared.visible == 1 else outputs
+
+
+def _run_any(recipe: Recipe, given: Sequence[Tensor], training: bool | None) -> Any:
+    for tensor in given:
+        check_supported(recipe.name, tensor)
+    tensors = widened(given)
+    prepared = prepare(recipe, layout_of(tensors))
+    is_transformed = _are_functorch_transforms_active()
+    if not is_transformed and any(map(_has_tangent, tensors)):
+        raise GradientError(FORWARD_MODE.format(recipe.name))
+
+    if is_transformed or library.is_traced(tensors):
+        route = transforms.run if is_transformed else library.run
+        outputs = route(recipe, tensors, *modes(prepared, tensors, training))
+        result = outputs[0] if prepared.visible == 1 else outputs
+    else:
+        result = _run_eagerly(prepared, tensors, training, [x.requires_grad for x in tensors])
+    for index in range(prepared.arguments, len(tensors)):
+        if tensors[index] is not given[index]:
+            pure.store_states([given[index]], [tensors[index]])
+    return result
+
+
+def _has_tangent(tensor: Tensor) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
+
+
+def widened(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """The tensors, with float32 for bfloat16, and under autocast for float16."""
+    narrow = (torch.bfloat16, torch.float16 if torch.is_autocast_enabled("cpu") else None)
+    return [tensor.float() if tensor.dtype in narrow else tensor for tensor in tensors]
+
+
+def modes(
+    prepared: Prepared, tensors: Sequence[Tensor], training: bool | None
+) -> tuple[bool, list[bool]]:
+    """The training mode, and which gradients are wanted: an empty list if none is."""
+    flags = [is_grad_enabled() and transforms.requires_grad(tensor) for tensor in tensors]
+    wanted = [*map(bool.__and__, flags, prepared.differentiable)]
+    return any(flags) if training is None else training, wanted if any(wanted) else []
