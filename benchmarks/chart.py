@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 
 from rows import GROUPS
-from run import LIMITS
+from run import NO_PEERS
 
 LEFT, PER_DECADE, LINE = 260, 140, 19
 
@@ -19,7 +19,7 @@ def x_of(ratio):
 def main(times_file, chart_file):
     times, ratios = json.loads(Path(times_file).read_text()), {}
     for row in GROUPS["specialist"]:
-        peers = [t for form, t in times[row.key].items() if form not in ("ophost", *LIMITS)]
+        peers = [t for form, t in times[row.key].items() if form not in NO_PEERS]
         ratios[row.label] = min(peers) / times[row.key]["ophost"]
     bottom = 40 + LINE * len(ratios)
     parts = ['<text x="10" y="20" font-weight="bold">Times as fast as the fastest peer</text>']

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+BRIDGE = "ophost from PyTorch"
 CHAIN = 20  # calls in a row of the "calls" group, whose times are per call
 
 

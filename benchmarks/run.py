@@ -14,10 +14,11 @@ from pathlib import Path
 import numpy as np
 
 import peers
-from rows import GROUPS, ROWS
+from rows import BRIDGE, GROUPS, ROWS
 
 HERE = Path(__file__).parent
 LIMITS = ("memory", "FMA")
+NO_PEERS = ("ophost", BRIDGE, *LIMITS)
 
 
 def run_worker(library, python, keys, folder, bind):
@@ -78,7 +79,7 @@ def operators_table(rows, best):
     ratios = []
     for row in rows:
         times = best[row.key]
-        others = {form: t for form, t in times.items() if form not in ("ophost", *LIMITS)}
+        others = {form: t for form, t in times.items() if form not in NO_PEERS}
         own, peer = times["ophost"], min(others, key=others.get, default=None)
         limit = max((form for form in LIMITS if form in times), key=times.get, default=None)
         share = f"{times[limit] / own:.0%} ({limit})" if limit else ""
@@ -89,6 +90,26 @@ def operators_table(rows, best):
         yield [row.label, row.work, _figure(own * scale), *versus, share]
     if ratios:
         yield ["**Geometric mean**", "", "", "", f"**{statistics.geometric_mean(ratios):.2f}**", ""]
+
+
+def bridge_table(rows, best):
+    yield ["Row", "Work", f"{BRIDGE}, ms", "torchvision, ms", "Ratio"]
+    for row in rows:
+        own, theirs = best[row.key][BRIDGE], best[row.key]["PyTorch"]
+        yield [
+            row.label,
+            row.work,
+            _figure(own * 1e3),
+            _figure(theirs * 1e3),
+            f"{theirs / own:.2f}",
+        ]
+
+
+def print_table(title, lines):
+    header = next(lines)
+    print(f"\n### {title}\n")
+    for line in (header, ["---"] * len(header), *lines):
+        print(f"| {' | '.join(line)} |")
 
 
 def main():
@@ -109,10 +130,9 @@ def main():
     best, notes = measure(keys, pythons | {k: v for k, v in found.items() if v}, options.rounds)
     for group, rows in GROUPS.items():
         if rows := [row for row in rows if row.key in keys]:
-            header, *lines = (calls_table if group == "calls" else operators_table)(rows, best)
-            print(f"\n### {group}\n")
-            for line in (header, ["---"] * len(header), *lines):
-                print(f"| {' | '.join(line)} |")
+            print_table(group, (calls_table if group == "calls" else operators_table)(rows, best))
+    if bridged := [ROWS[key] for key in keys if {BRIDGE, "PyTorch"} <= best[key].keys()]:
+        print_table("from PyTorch", bridge_table(bridged, best))
     notes += [
         f"{peer} is absent: it cannot be installed here." for peer in found if not found[peer]
     ]

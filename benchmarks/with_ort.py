@@ -81,7 +81,7 @@ OPS = {
 }
 
 
-def _session(op_type, feeds, constants, options, order=None):
+def _session(op_type, feeds, constants, options, order=None, exact=False):
     node = helper.make_node(op_type, order or [*feeds, *constants], ["y"], **options)
     inputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
@@ -94,6 +94,7 @@ def _session(op_type, feeds, constants, options, order=None):
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads = os.cpu_count()
+    settings.add_session_config_entry("session.x64quantprecision", str(int(exact)))
     return onnxruntime.InferenceSession(model.SerializeToString(), settings), feeds
 
 
@@ -107,3 +108,6 @@ def forms(row, library, folder):
         return [inputs[0][outputs[0][:, 2], 1]] if row.op == "box_nms" else outputs
 
     yield library, lambda: session.run(["y"], feeds), to_arrays
+    if row.op == "quantized_fully_connected":  # without VNNI, its default sums can saturate
+        exact, _ = _session(*OPS[row.op](row.params, *inputs), exact=True)
+        yield f"{library}, exact", lambda: exact.run(["y"], feeds), to_arrays
