@@ -43,7 +43,7 @@ def _shape_text(shape: Any) -> str:
     return "x".join("?" if extent is None else str(extent) for extent in shape or (None,))
 
 
-def _printable(text: str, encoding: str = "utf-8") -> str:
+def printable(text: str, encoding: str = "utf-8") -> str:
     """Names come from files, and must not steer the terminal."""
     shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
     return shown.encode(encoding, "backslashreplace").decode(encoding)
@@ -88,7 +88,7 @@ def layers(symbol: Symbol, shape: Shapes = None, hide_weights: bool = True) -> I
 
 def print_table(rows: Sequence[Sequence[str]], line_length: int | None = None) -> None:
     """Print text in columns. Only the last is shortened to fit, and not below its heading."""
-    cells = [[_printable(cell, sys.stdout.encoding or "utf-8") for cell in row] for row in rows]
+    cells = [[printable(cell, sys.stdout.encoding or "utf-8") for cell in row] for row in rows]
     *widths, room = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     if line_length is not None:
         room = max(line_length - sum(widths) - 2 * len(widths), len(cells[0][-1]))
@@ -134,7 +134,7 @@ def plot_network(
     import graphviz
 
     def label(*lines: str) -> Any:
-        texts = (graphviz.escape(_shortened(_printable(line), _LONGEST_LABEL)) for line in lines)
+        texts = (graphviz.escape(_shortened(printable(line), _LONGEST_LABEL)) for line in lines)
         return graphviz.nohtml(r"\n".join(texts).replace("&", "&amp;"))
 
     style = {"shape": "box", "style": "filled,rounded", "fontname": "sans-serif"}

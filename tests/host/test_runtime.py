@@ -138,6 +138,19 @@ class TestKernelCache:
             index.write_bytes(b"damaged")
         assert run() == "201 0"
 
+    @pytest.mark.parametrize("has_home", [True, False])
+    def test_it_is_read_from_an_installation_that_is_now_read_only(self, folder, has_home):
+        assert run_python(self.CODE, folder, NUMBA_CACHE_DIR="") == "11 0"
+        # Root can write anywhere, so the refusal is made in the probe that numba uses.
+        locked = str(folder / "__pycache__") if has_home else "/"
+        refusing = (
+            "import tempfile; make = tempfile.TemporaryFile\n"
+            f"tempfile.TemporaryFile = lambda dir: open('/', 'w') if dir.startswith({locked!r}) "
+            "else make(dir=dir)\n"
+        )
+        settings = {"NUMBA_CACHE_DIR": "", "XDG_CACHE_HOME": str(folder / "home")}
+        assert run_python(refusing + self.CODE, folder, **settings) == "11 1"
+
     def test_kernels_run_with_nowhere_to_write(self, folder):
         blocker = folder / "__pycache__"  # a file, which stops even root from making the folder
         blocker.write_text("")

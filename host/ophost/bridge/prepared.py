@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from ophost.array.ndarray import NDArray, borrow, copy_of
+from ophost.array.ndarray import NDArray, borrow, copy_of, read_only_view
 from ophost.array.spec import Spec
+from ophost.array.storage import Storage
 from ophost.bridge.seeding import Seeded, positions
 from ophost.contract.array_op import ArrayOp
 from ophost.contract.array_plan import ArrayPlan
@@ -55,6 +57,10 @@ class Prepared:
         self._draws: list[bool | None] = [None, None]  # by training mode; None until it is seen
 
     @functools.cached_property
+    def _state_positions(self) -> tuple[int, ...]:
+        return tuple(range(self.arguments, len(self._specs)))
+
+    @functools.cached_property
     def _inferred(self) -> Inferred:
         inferred: Inferred = self._within("the inference", False, self._infer)
         return inferred
@@ -86,11 +92,11 @@ class Prepared:
         """
         if len(inputs) != len(self._specs):
             raise InputError(f"{self.name}: expected {len(self._specs)} inputs, not {len(inputs)}")
-        arrays = []
-        for index, data in enumerate(inputs):
-            arrays.append(self._lend(index, data))
+        arrays: list[NDArray] = []
+        for data in inputs:
+            arrays.append(self._lend(len(arrays), data))
         results, state = self._within("forward", is_train, self._forward, arrays, is_train, wanted)
-        for index in range(self.arguments, len(inputs)):
+        for index in self._state_positions:
             if not arrays[index]._storage.exposed:  # the operator updated a contiguous copy
                 inputs[index][...] = arrays[index]._data.reshape(inputs[index].shape)
         outputs = []
@@ -178,11 +184,15 @@ class Prepared:
             return self.backward(state, out_grads, self.needed(arrays, outputs), wanted, is_train)
 
     def _lend(self, index: int, data: Array) -> NDArray:
-        array, spec = borrow(data), self._specs[index]
+        """Wrap an input: read-only, unless it is an auxiliary state."""
+        spec = self._specs[index]
+        if index < self.arguments and (array := _as_specified(data, spec)) is not None:
+            return array
+        array = borrow(data)
         if array._spec is not spec:
             self._check(array, self.input_names[index], spec.shape, spec.dtype)
             array._spec = spec
-        return array
+        return array._read_only() if index < self.arguments else array
 
     def _check(self, array: NDArray, what: str, shape: PartialShape, dtype: DType) -> None:
         if not fits(array.shape, shape) or array._spec.dtype != dtype:
@@ -276,7 +286,8 @@ class PreparedOperator(Prepared):
         self, inputs: list[NDArray], is_train: bool, wanted: Sequence[bool]
     ) -> tuple[list[NDArray], Any]:
         state = self._plan.start(self._values) if self.is_stateful else self._shared_state
-        return self._plan.forward(state, inputs, is_train, bool(wanted)), state
+        is_lent = len(inputs) == self.arguments
+        return self._plan.forward(state, inputs, is_train, bool(wanted), None, is_lent), state
 
     def _backward(
         self,
@@ -289,8 +300,7 @@ class PreparedOperator(Prepared):
         plan, remaining = self._plan, iter(needed)
         inputs, outputs = plan.input_stand_ins.copy(), plan.output_stand_ins.copy()
         for index in self.needed_inputs:
-            array = self._lend(index, next(remaining))
-            inputs[index] = array._read_only() if index < self.arguments else array
+            inputs[index] = self._lend(index, next(remaining))
         for index in self.needed_outputs:
             outputs[index] = self._like_output(index, next(remaining))
         grads = []
@@ -300,13 +310,29 @@ class PreparedOperator(Prepared):
         return plan.backward(state, grads, inputs, outputs, wanted, is_train)
 
     def _like_output(self, index: int, data: Array) -> NDArray:
-        array, spec = borrow(data), self._plan.out_specs[index]
+        spec = self._plan.out_specs[index]
+        if spec is not None and (array := _as_specified(data, spec)) is not None:
+            return array
+        array = borrow(data)
         if spec is not None and array._spec is not spec:
             self._check(
                 array, f"{self.output_names[index]}, or its gradient,", *self._inferred[index]
             )
         array._data.setflags(False)  # type: ignore[call-arg]  # a view or copy of our own
         return array
+
+
+def _as_specified(data: Array, spec: Spec) -> NDArray | None:
+    """A read-only wrapper of an array that is already as `spec` says, as nearly all are."""
+    if type(data) is not ndarray or data.dtype is not spec.dtype or data.shape != spec.shape:
+        return None
+    flags, storage = data.flags, Storage()
+    storage.exposed = True
+    return (
+        NDArray(read_only_view(data), spec, storage)
+        if flags.c_contiguous and flags.aligned
+        else None
+    )
 
 
 def checksum(arrays: Sequence[Array]) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 import typer
 
 from ophost import testing
-from ophost.cli.checkpoints import _pairs
+from ophost.cli.checkpoints import named_options
 from ophost.contract.sample import Sample
 from ophost.errors import InputError, OphostError
 from ophost.registry.host import current_host
@@ -37,14 +37,14 @@ class CallOptions:
 
     def sample(self, op: str) -> Sample:
         shapes = self.shapes or []
-        named = _pairs([text for text in shapes if "=" in text], "--shape NAME=4,5")
+        named = named_options([text for text in shapes if "=" in text], "--shape NAME=4,5")
         with operator_errors(op):
             return testing.make_sample(
                 op,
                 *(_shape(text) for text in shapes if "=" not in text),
                 named={name: _shape(text) for name, text in named.items()},
-                params=_pairs(self.params, "--param NAME=VALUE"),
-                dtypes=_pairs(self.dtypes, "--dtype NAME=DTYPE"),
+                params=named_options(self.params, "--param NAME=VALUE"),
+                dtypes=named_options(self.dtypes, "--dtype NAME=DTYPE"),
             )
 
     def subjects(self, op: str) -> list[Subject]:

@@ -14,7 +14,7 @@ from ophost.errors import InputError
 from ophost.registry.declarations import Kernel
 from ophost.registry.discovery import is_named
 from ophost.registry.host import current_host
-from ophost.registry.resolved import Description, ResolvedOperator, _fits
+from ophost.registry.resolved import Description, ResolvedOperator, kernel_fits
 from ophost.runtime.context import CPU
 from ophost.runtime.dtypes import as_dtype
 from ophost.testing.subject import Subject
@@ -138,6 +138,6 @@ def _verdict(kernel: Kernel, winner: Kernel | None, subject: Subject) -> str:
     }
     for condition, need in needs.items():
         alone = dataclasses.replace(Kernel("", ""), **{condition: getattr(kernel, condition)})
-        if not _fits(alone, subject.plan.prop, subject.plan.in_specs, CPU):
+        if not kernel_fits(alone, subject.plan.prop, subject.plan.in_specs, CPU):
             return f"does not fit: needs {need}"
     return "fits, but is outranked"

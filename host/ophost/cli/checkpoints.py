@@ -39,7 +39,7 @@ def _load_operators(sources: list[str] | None) -> None:
         (runpy.run_path if is_file else importlib.import_module)(source)
 
 
-def _pairs(options: list[str] | None, form: str) -> dict[str, str]:
+def named_options(options: list[str] | None, form: str) -> dict[str, str]:
     pairs = [option.partition("=") for option in options or ()]
     if not all(name and value for name, _, value in pairs):
         raise InputError(f"expected {form}, but got {' '.join(options or ())}")
@@ -70,7 +70,7 @@ def inspect(
         rows = [[op, str(count), "MISSING" if op in missing else ""] for op, count in counts]
         viz.print_table([["Operator", "Nodes", ""], *rows])
         raise
-    texts = _pairs(shape, "--shape NAME=1,3,224,224")
+    texts = named_options(shape, "--shape NAME=1,3,224,224")
     shapes = {
         n: Field(n, tuple[int, ...], None).parse(t.replace("x", ",")) for n, t in texts.items()
     }
@@ -118,7 +118,7 @@ def run(
     _load_operators(operators)
     symbol = sym.load(symbol_file)
     arguments, states = model.read_weights(params_file, symbol.list_auxiliary_states())
-    paths = _pairs(input, "--input NAME=FILE.npy")
+    paths = named_options(input, "--input NAME=FILE.npy")
     binding.check_names(paths, symbol.list_arguments(), "argument")
     weights = {name: x.dtype for name, x in arguments.items() if name in symbol._graph.variables}
     types = symbol.infer_type_partial(**weights)[0]

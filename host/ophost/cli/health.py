@@ -28,7 +28,9 @@ def _never_compiled() -> None:
 
 
 def cache_location() -> str | None:
-    path = _never_compiled.dispatcher.stats.cache_path
+    from ophost.runtime.jit import writable_cache_path  # which imports numba
+
+    path = writable_cache_path(_never_compiled.dispatcher)
     if path is None:
         return None
     return (

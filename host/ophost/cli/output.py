@@ -3,10 +3,10 @@
 import sys
 from typing import TextIO
 
-from ophost.viz import _printable
+from ophost.viz import printable
 
 
 def say(text: object = "", file: TextIO | None = None) -> None:
     file = file or sys.stdout
     for line in str(text).split("\n"):
-        print(_printable(line, file.encoding or "utf-8"), file=file, flush=True)
+        print(printable(line, file.encoding or "utf-8"), file=file, flush=True)

@@ -28,7 +28,9 @@ class AbstractPlan(Plan):
         self.differentiable, self.all_differentiable = [False] * self.arguments, False
         inferred = plan.inferred_outputs()
         if any(shape is None or None in shape for shape, _ in inferred):
-            raise DependsOnValues("the shape of its output depends on the values, so cannot be inferred")
+            raise DependsOnValues(
+                "the shape of its output depends on the values, so cannot be inferred"
+            )
         self.out_specs = [spec_of(shape, dtype, ABSTRACT) for shape, dtype in inferred]
 
     def start(self, values: dict[str, Any] | None) -> None:

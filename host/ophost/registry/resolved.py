@@ -95,7 +95,7 @@ class ResolvedOperator:
         self, prop: CustomOpProp, specs: Sequence[Spec], ctx: Context
     ) -> list[tuple[Kernel, Provider]]:
         """The kernels that could serve this call, best first."""
-        return [pair for pair in self.kernels if _fits(pair[0], prop, specs, ctx)]
+        return [pair for pair in self.kernels if kernel_fits(pair[0], prop, specs, ctx)]
 
     def _choose(
         self, prop: CustomOpProp, specs: Sequence[Spec], ctx: Context
@@ -145,7 +145,7 @@ class ResolvedOperator:
         )
 
 
-def _fits(kernel: Kernel, prop: CustomOpProp, specs: Sequence[Spec], ctx: Context) -> bool:
+def kernel_fits(kernel: Kernel, prop: CustomOpProp, specs: Sequence[Spec], ctx: Context) -> bool:
     if kernel.device != ctx.device_type:
         return False
     if kernel.dtypes is not None and specs and specs[0].dtype not in map(as_dtype, kernel.dtypes):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numba
 from llvmlite import binding
-from numba.core.caching import FunctionCache
+from numba.core import caching
 
 from ophost.runtime.fingerprint import Fingerprint
 from ophost.runtime.threads import runner_address
@@ -17,12 +17,13 @@ RUNNER_SYMBOL = "ophost_run_job"
 binding.add_symbol(RUNNER_SYMBOL, runner_address())
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
     """numba's cache watches only the function's own file, and lets disk errors escape."""
 
     def __init__(self, home: FunctionType, dispatcher: Any) -> None:
         super().__init__(home)
         self._dispatcher = dispatcher
+        self.behind: _Cache | None = None  # where to look next
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         # numba would add a pickle of the closure, which the stamp covers.
@@ -33,15 +34,34 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         made_from = Fingerprint(self._dispatcher, VERSION, numba.config.BOUNDSCHECK)
         self._cache_file._source_stamp = made_from.digest, made_from.sources()
         try:
-            return super().load_overload(signature, context)
+            found = super().load_overload(signature, context)
         except Exception:  # a damaged or unreadable entry only means compiling again
             with contextlib.suppress(OSError):
                 self.flush()
-            return None
+            found = None
+        return found or (self.behind and self.behind.load_overload(signature, context))
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with contextlib.suppress(OSError):
             super().save_overload(signature, result)
+
+
+class _NeverWritten:
+    def ensure_cache_path(self) -> None:
+        """numba would pass over a folder that it cannot write to."""
+
+
+class _WarmedPlaces(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = tuple(
+        type(locator.__name__, (_NeverWritten, locator), {})
+        for locator in (caching.UserProvidedCacheLocator, caching.InTreeCacheLocator)
+    )
+
+
+class _WarmedCache(_Cache):
+    """What was compiled before an installation became read-only."""
+
+    _impl_class = _WarmedPlaces
 
 
 def tagged(function: Any, *made_from: Any) -> FunctionType:
@@ -64,9 +84,16 @@ def compile_uncached(function: FunctionType, **options: Any) -> Any:
 
 def cache_beside(home: FunctionType, dispatcher: Any) -> None:
     """Keep the dispatcher's code on disk, under the file and the name of `home`."""
-    # numba raises when no cache directory is writable, or the function has no file.
+    # numba raises when the function has no file, and then when no folder is writable.
     with contextlib.suppress(RuntimeError, OSError):
-        dispatcher._cache = _Cache(home, dispatcher)
+        dispatcher._cache = warmed = _WarmedCache(home, dispatcher)
+        dispatcher._cache = writable = _Cache(home, dispatcher)
+        if writable.cache_path != warmed.cache_path:
+            writable.behind = warmed
+
+
+def writable_cache_path(dispatcher: Any) -> str | None:
+    return dispatcher.stats.cache_path if type(dispatcher._cache) is _Cache else None
 
 
 def compile_lazily(function: Any, options: dict[str, Any]) -> Any:

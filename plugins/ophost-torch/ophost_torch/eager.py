@@ -23,7 +23,10 @@ def forward(
     arrays, state = prepared.forward_seeded(as_arrays(tensors), training, wanted, _seed)
     if len(tensors) > prepared.arguments:  # PyTorch cannot see a write through NumPy
         torch.autograd.graph.increment_version(tensors[prepared.arguments :])
-    return [*map(as_tensor, arrays)], state
+    outputs = []
+    for array in arrays:
+        outputs.append(as_tensor(array))
+    return outputs, state
 
 
 class Recorded(torch.autograd.Function):

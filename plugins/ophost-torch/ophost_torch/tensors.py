@@ -20,7 +20,10 @@ _SOME_EXTENT = 840
 def as_arrays(tensors: Iterable[Tensor]) -> list[Array]:
     arrays = []
     for tensor in tensors:  # a comprehension would cost a function call
-        arrays.append(tensor.numpy(force=True))
+        try:
+            arrays.append(tensor.numpy())
+        except RuntimeError:  # it requires a gradient, or is a negated view; forcing is slower
+            arrays.append(tensor.numpy(force=True))
     return arrays
 
 
