@@ -28,8 +28,7 @@ test: .venv/focal-installed
 
 # Also the bridges' tests and the scaffolds', for which it installs PyTorch and JAX.
 test-all: test .venv/bridges-installed
-	MYPYPATH=plugins/ophost-torch $(BIN)/mypy -p ophost_torch
-	cd plugins/ophost-jax && ../../$(BIN)/mypy
+	MYPYPATH=plugins/ophost-torch:plugins/ophost-jax $(BIN)/mypy -p ophost_torch -p ophost_jax
 	$(BIN)/pytest -q -n auto plugins/ophost-torch
 	$(BIN)/pytest -q -n auto plugins/ophost-jax
 	$(BIN)/pytest -q tests/integration
