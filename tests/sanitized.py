@@ -25,12 +25,14 @@ def main():
     sources = sorted((ROOT / "builtin_ops").rglob("*.c"))
     jobs = [(source, variant) for source in sources for variant in ophost.instruction_sets()]
     jobs.append((ROOT / "host/ophost/runtime/pool.c", "baseline"))
-    runtime = subprocess.check_output([COMPILER, "-print-file-name=libasan.so"], text=True)
+    # SciPy throws C++ exceptions, which the sanitizer can follow only if it sees their library.
+    asked = ([COMPILER, f"-print-file-name={name}"] for name in ("libasan.so", "libstdc++.so.6"))
+    runtimes = [subprocess.check_output(command, text=True).strip() for command in asked]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as threads:
         list(threads.map(lambda job: build(*job, folder), jobs))
         settings = {
             "OPHOST_C_DIR": folder,
-            "LD_PRELOAD": runtime.strip(),
+            "LD_PRELOAD": " ".join(runtimes),
             # Python itself leaks at exit, and some tests ask for more memory than there is.
             "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1",
             "NUMBA_BOUNDSCHECK": "1",
