@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ophost import GradientError
+from ophost import Array, GradientError
 from ophost.bridge import Prepared
 from ophost_torch.refusals import SECOND_ORDER, behind_barrier
 from ophost_torch.tensors import as_arrays, as_tensor, new_seed
@@ -17,10 +17,14 @@ def _seed() -> int:
 
 
 def forward(
-    prepared: Prepared, tensors: Sequence[Tensor], training: bool, wanted: Sequence[bool] = ()
+    prepared: Prepared,
+    tensors: Sequence[Tensor],
+    inputs: list[Array],
+    training: bool,
+    wanted: Sequence[bool] = (),
 ) -> tuple[list[Tensor], Any]:
-    """The outputs and the state, past autograd."""
-    arrays, state = prepared.forward_seeded(as_arrays(tensors), training, wanted, _seed)
+    """The outputs and the state, past autograd. `inputs` are the tensors as arrays."""
+    arrays, state = prepared.forward_seeded(inputs, training, wanted, _seed)
     if len(tensors) > prepared.arguments:  # PyTorch cannot see a write through NumPy
         torch.autograd.graph.increment_version(tensors[prepared.arguments :])
     outputs = []
@@ -33,15 +37,17 @@ class Recorded(torch.autograd.Function):
     """Without `setup_context`, which would make each call bind its signature."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[Prepared, bool, list[bool]], *tensors: Tensor) -> Any:
-        prepared, training, wanted = call
-        outputs, state = forward(prepared, tensors, training, wanted)
+    def forward(
+        ctx: Any, call: tuple[Prepared, bool, list[bool], list[Array]], *tensors: Tensor
+    ) -> Any:
+        prepared, training, wanted, inputs = call
+        outputs, state = forward(prepared, tensors, inputs, training, wanted)
         saved: list[Tensor] = []
         states: list[Tensor] = []
         for index in prepared.needed_inputs:
             # Auxiliary states are meant to change, so PyTorch must not guard them.
             (saved if index < prepared.arguments else states).append(tensors[index])
-        ctx.call = call, state, states, len(saved)
+        ctx.call = call[:3], state, states, len(saved)
         for index in prepared.needed_outputs:
             saved.append(outputs[index])
         ctx.save_for_backward(*saved)

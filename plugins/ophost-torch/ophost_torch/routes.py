@@ -4,19 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, is_grad_enabled, strided
+from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 
-from ophost import GradientError
+from ophost import Array, GradientError
 from ophost.bridge import Prepared, Recipe
 from ophost_torch import eager, library, pure, transforms
 from ophost_torch.library import PLAIN_TYPES
 from ophost_torch.refusals import FORWARD_MODE
-from ophost_torch.tensors import NUMPY_DTYPES, check_supported, layout_of, prepare
+from ophost_torch.tensors import NUMPY_DTYPES, as_arrays, check_supported, layout_of, prepare
 
-# float16 is not among them, as autocast decides what becomes of it.
-_AS_THEY_ARE = {own: dtype for own, dtype in NUMPY_DTYPES.items() if own is not torch.float16}
+_FLOAT16 = NUMPY_DTYPES[torch.float16]
 
 
 def run(recipe: Recipe, tensors: Sequence[Tensor], training: bool | None) -> Any:
@@ -28,32 +27,38 @@ def run(recipe: Recipe, tensors: Sequence[Tensor], training: bool | None) -> Any
         or forward_ad._current_level >= 0
     ):
         return _run_any(recipe, tensors, training)
-    layout, flags = [], []
+    arrays, layout, flags = [], [], []
     for tensor in tensors:
-        dtype = _AS_THEY_ARE.get(tensor.dtype)
-        if (
-            dtype is None
-            or type(tensor) not in PLAIN_TYPES
-            or not tensor.is_cpu
-            or tensor.layout is not strided
-            or tensor.is_nested
-        ):
+        if type(tensor) not in PLAIN_TYPES:
             return _run_any(recipe, tensors, training)
-        layout.append((tensor.shape, dtype))
-        flags.append(tensor.requires_grad)
-    return _run_eagerly(recipe.prepare(tuple(layout)), tensors, training, flags)
+        flag = tensor.requires_grad
+        try:  # quicker than asking for each of its device, layout and dtype
+            array = (tensor.detach() if flag else tensor).numpy()
+        except (RuntimeError, TypeError):
+            return _run_any(recipe, tensors, training)
+        dtype = array.dtype
+        if dtype is _FLOAT16:  # autocast decides what becomes of it
+            return _run_any(recipe, tensors, training)
+        arrays.append(array)
+        layout.append((array.shape, dtype))
+        flags.append(flag)
+    return _run_eagerly(recipe.prepare(tuple(layout)), tensors, arrays, training, flags)
 
 
 def _run_eagerly(
-    prepared: Prepared, tensors: Sequence[Tensor], training: bool | None, flags: list[bool]
+    prepared: Prepared,
+    tensors: Sequence[Tensor],
+    arrays: list[Array],
+    training: bool | None,
+    flags: list[bool],
 ) -> Any:
     if True in flags and is_grad_enabled():
         training = training is None or training
         wanted = [*map(bool.__and__, flags, prepared.differentiable)]
         if True in wanted:
-            result = eager.Recorded.apply((prepared, training, wanted), *tensors)  # type: ignore[no-untyped-call]
+            result = eager.Recorded.apply((prepared, training, wanted, arrays), *tensors)  # type: ignore[no-untyped-call]
             return result if prepared.visible == 1 else list(result)
-    outputs = eager.forward(prepared, tensors, bool(training))[0]
+    outputs = eager.forward(prepared, tensors, arrays, bool(training))[0]
     return outputs[0] if prepared.visible == 1 else outputs
 
 
@@ -71,7 +76,8 @@ def _run_any(recipe: Recipe, given: Sequence[Tensor], training: bool | None) -> 
         outputs = route(recipe, tensors, *modes(prepared, tensors, training))
         result = outputs[0] if prepared.visible == 1 else outputs
     else:
-        result = _run_eagerly(prepared, tensors, training, [x.requires_grad for x in tensors])
+        flags = [tensor.requires_grad for tensor in tensors]
+        result = _run_eagerly(prepared, tensors, as_arrays(tensors), training, flags)
     for index in range(prepared.arguments, len(tensors)):
         if tensors[index] is not given[index]:
             pure.store_states([given[index]], [tensors[index]])

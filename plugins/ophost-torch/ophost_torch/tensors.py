@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, from_numpy
 
 from ophost import Array, DeviceError, DType, DTypeError
 from ophost.bridge import Prepared, Recipe
@@ -29,9 +29,9 @@ def as_arrays(tensors: Iterable[Tensor]) -> list[Array]:
 
 def as_tensor(array: Array) -> Tensor:
     try:
-        return torch.from_numpy(array)
+        return from_numpy(array)
     except ValueError:  # NumPy calls a reversed axis of length one contiguous
-        return torch.from_numpy(array.copy())
+        return from_numpy(array.copy())
 
 
 def check_supported(name: str, tensor: Tensor) -> None:
