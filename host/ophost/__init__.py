@@ -45,7 +45,7 @@ from ophost.registry.host import Host, current_host, register
 from ophost.runtime import vmath
 from ophost.runtime.cfunction import CFunction
 from ophost.runtime.clibrary import CLibrary, current_instruction_set, instruction_set
-from ophost.runtime.context import Context, cpu, current_context, gpu, num_gpus
+from ophost.runtime.context import Context, cpu, cpu_pinned, current_context, gpu, num_gpus
 from ophost.runtime.dtypes import FLOATS, Array, DType, Shape
 from ophost.runtime.kernel import kernel, parallel_for
 from ophost.runtime.threads import get_num_threads, instruction_sets, set_num_threads
@@ -54,6 +54,8 @@ from ophost.version import PLUGIN_API, VERSION
 __version__ = VERSION
 
 ndarray, symbol = nd, sym
+# MXNet's classes are also `mx.ndarray.ndarray.NDArray` and `mx.symbol.symbol.Symbol`.
+vars(nd)["ndarray"], vars(sym)["symbol"] = nd, sym
 
 __all__ = [
     "FLOATS",
@@ -102,6 +104,7 @@ __all__ = [
     "composite",
     "contrib",
     "cpu",
+    "cpu_pinned",
     "current_context",
     "current_host",
     "current_instruction_set",

@@ -246,13 +246,13 @@ def test_threads_with_different_shapes_get_their_own_answers():
     executor = loaded(sym.LinearRegressionOutput(dense() * 2))
 
     def work(number):
-        for step in range(150):
+        for step in range(600):
             batch = (1, 2, 9000)[(number + step) % 3]
             result = executor.forward(a=np.full((batch, 2), number, "f"))[0].asnumpy()
             assert np.array_equal(result, np.tile([6 * number, 0], (batch, 1)))
 
     interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
+    sys.setswitchinterval(1e-6)
     try:
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(work, range(4)))

@@ -170,3 +170,9 @@ def test_dlpack_shares_memory_both_ways(x):
     nd.from_dlpack(mine)[1] = 4
     assert x[0, 0].asscalar() == 9 and mine.tolist() == [0, 4]
     assert listed(nd.from_dlpack(x.to_dlpack_for_read())) == listed(x)
+
+
+def test_mxnets_other_spellings(x):
+    assert isinstance(x, ophost.ndarray.ndarray.NDArray)
+    assert isinstance(ophost.sym.var("x"), ophost.symbol.symbol.Symbol)
+    assert x.as_in_context(ophost.cpu_pinned()) is x

@@ -1,5 +1,6 @@
 """A symbol bound to arrays."""
 
+import threading
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +59,8 @@ class Executor:
         self._last: Run | None = None
         self._guards: list[Guard] | None = None  # on the arguments of the last forward
         self._handles: list[NDArray] = []
+        # Keeps a mix of old and new shapes from other threads: freeing an array can let one in.
+        self._rebinding = threading.RLock()
         self._first_program = self._program(arrays, bool(self._wanted), self._wanted)
 
     @property
@@ -91,7 +94,8 @@ class Executor:
         The arrays returned are never overwritten by a later call.
         """
         self._last = None  # frees its values
-        arrays = self.arg_dict | self.aux_dict
+        with self._rebinding:
+            arrays = self.arg_dict | self.aux_dict
         if inputs:
             self._feed(arrays, inputs, is_train)
         if self._unloaded:
@@ -220,8 +224,8 @@ class Executor:
                 raise ShapeError(f"{name} should now be {specs[name].shape}. Pass it too.")
             self._dropped_labels = self._dropped_labels | {name: changed[name]}
         arrays.update(changed)
-        # In one step, so that no other thread sees a mix of shapes.
-        self.arg_dict.update({name: arrays[name] for name in self.arg_dict})
+        with self._rebinding:
+            self.arg_dict.update({name: arrays[name] for name in self.arg_dict})
         for name in changed.keys() & self._requests.keys():
             self.grad_dict[name] = binding.new_array(specs[name])
 

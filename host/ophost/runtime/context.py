@@ -94,6 +94,11 @@ def cpu(device_id: int = 0) -> Context:
     return Context("cpu", device_id)
 
 
+def cpu_pinned(device_id: int = 0) -> Context:
+    """The CPU: with no GPU to copy to, no memory needs pinning."""
+    return cpu(device_id)
+
+
 def gpu(device_id: int = 0) -> Context:
     """A GPU. The context can always be made; putting an array on it needs a device plugin."""
     return CPU if _gpu_is_cpu else Context("gpu", device_id)
