@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ophost import ParameterError, ShapeError, nd
+from ophost import ParameterError, ShapeError, autograd, nd
 from ophost_ops.nn import convolution_columns
 from training_pass import assert_all_close, assert_same_bits_on_any_threads, noise, train
 
@@ -124,3 +124,24 @@ def test_threads_do_not_change_the_bits(groups):
     inputs = [noise(shape, np.float32) for shape in [(3, 12, 33, 35), (12, 12 // groups, 3, 3)]]
     params = {"kernel": (3, 3), "num_filter": 12, "num_group": groups, "no_bias": True}
     assert_same_bits_on_any_threads(lambda: train(nd.Convolution, inputs, **params))
+
+
+def test_an_infinity_reaches_only_the_depthwise_gradients_that_it_enters():
+    def gradients(data, weight):
+        arrays = [nd.array(data), nd.array(weight)]
+        for array in arrays:
+            array.attach_grad()
+        with autograd.record():
+            out = nd.Convolution(*arrays, kernel=(2, 2), num_filter=2, num_group=2, no_bias=True)
+        out.backward()
+        return [array.grad.asnumpy() for array in arrays]
+
+    data, weight, inf = np.ones((1, 2, 3, 3)), np.ones((2, 1, 2, 2)), np.inf
+    spoilt_data, spoilt_weight = data.copy(), weight.copy()
+    spoilt_data[0, 0, 0, 2] = spoilt_weight[0, 0, 0, 0] = inf
+    assert gradients(spoilt_data, weight)[1][:, 0].tolist() == [[[4, inf], [4, 4]], [[4, 4]] * 2]
+    assert gradients(data, spoilt_weight)[0][0, 0].tolist() == [
+        [inf, inf, 1],
+        [inf, inf, 2],
+        [1, 2, 1],
+    ]

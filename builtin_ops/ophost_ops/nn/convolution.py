@@ -93,10 +93,11 @@ class _Convolving(BiasedLayer):
     def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Method:
         count, channels, extents = self._parts(in_shapes[0])
         window = self._window(extents)[0]
-        if channels == self.num_filter == self.num_group and DepthwiseConvolution.suits(window):
-            return DepthwiseConvolution(window, channels, in_dtypes[0])
         of_images = self._sides(channels, self.num_filter)[0]
-        return ColumnConvolution(window, count, of_images, self.num_group)
+        general = ColumnConvolution(window, count, of_images, self.num_group)
+        if channels == self.num_filter == self.num_group and DepthwiseConvolution.suits(window):
+            return DepthwiseConvolution(window, channels, in_dtypes[0], general)
+        return general
 
     def _room_for(self, array: Array, call: Call) -> Array:
         """Where to compute an array with its channels first. `_finish` completes it."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from ophost import Array, Call, Shape, kernel, parallel_for
 from ophost_ops.common.window import Window
+from ophost_ops.nn.convolution_columns import ColumnConvolution
 
 _TASK_CELLS = 16384
 _MOST_CELLS = 2**23
@@ -177,7 +178,11 @@ def _runs(extents: Shape, pad: Shape, stride: Shape, grid: Shape, grid_size: int
 
 
 class DepthwiseConvolution:
-    """Has the methods of `ColumnConvolution`, for as many groups as channels and filters."""
+    """Has the methods of `ColumnConvolution`, for as many groups as channels and filters.
+
+    Going backwards it multiplies by the zeros between the lines, which would turn an infinity into
+    NaN where none belongs. Such calls go to `general`.
+    """
 
     @staticmethod
     def suits(window: Window) -> bool:
@@ -185,7 +190,10 @@ class DepthwiseConvolution:
         cells = math.prod(_grid_shape(window)) * math.prod(window.stride)
         return cells <= min(4 * (math.prod(window.extents) + window.positions) + 256, _MOST_CELLS)
 
-    def __init__(self, window: Window, channels: int, dtype: Any) -> None:
+    def __init__(
+        self, window: Window, channels: int, dtype: Any, general: ColumnConvolution
+    ) -> None:
+        self._general = general
         grid, stride, rank = _grid_shape(window), window.stride, len(window.kernel)
         size, grids = -(-math.prod(grid) // _VECTORS) * _VECTORS, math.prod(stride)
         image_runs = _runs(window.extents, window.pad, stride, grid, size)
@@ -225,9 +233,14 @@ class DepthwiseConvolution:
     def to_images(
         self, features: Array, weight: Array, bias: Array | None, images: Array, call: Call
     ) -> None:
+        if not np.isfinite(weight).all():
+            self._general.to_images(features, weight, bias, images, call)
+            return
         images, features = images.reshape(-1, self._pixels), features.reshape(-1, self._positions)
         self._filter(features, weight, bias, images, self._backward)
 
     def to_weight(self, images: Array, features: Array, weight: Array, call: Call) -> None:
-        images, features = images.reshape(-1, self._pixels), features.reshape(-1, self._positions)
-        _correlate(images, features, weight.reshape(len(weight), -1), self._forward)
+        planes = images.reshape(-1, self._pixels), features.reshape(-1, self._positions)
+        _correlate(*planes, weight.reshape(len(weight), -1), self._forward)
+        if np.isnan(weight).any():
+            self._general.to_weight(images, features, weight, call)
