@@ -39,7 +39,7 @@ from ophost.errors import (
 from ophost.graph.executor import Executor
 from ophost.graph.naming import AttrScope
 from ophost.graph.symbol import Symbol
-from ophost.registry.declarations import Kernel, Operator, Pass
+from ophost.registry.declarations import Device, Iterator, Kernel, KVStore, Operator, Pass
 from ophost.registry.discovery import import_submodules
 from ophost.registry.host import Host, current_host, register
 from ophost.runtime import vmath
@@ -75,6 +75,7 @@ __all__ = [
     "DType",
     "DTypeError",
     "DataError",
+    "Device",
     "DeviceError",
     "Elementwise",
     "Executor",
@@ -82,6 +83,8 @@ __all__ = [
     "GradientError",
     "Host",
     "InputError",
+    "Iterator",
+    "KVStore",
     "Kernel",
     "MXNetError",
     "NDArray",

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from ophost.errors import ContractError
 
@@ -67,7 +67,46 @@ class Pass:
     priority: int = 0
 
 
-Declaration = Operator | Kernel | Pass
+@dataclass(frozen=True)
+class Extension:
+    """Something that `Host.find` gives by kind and name.
+
+    `target` is a class, or "module:Class" to import on first use. Of two with one name, the higher
+    `priority` wins, then the program's own; equal ones are an error.
+    """
+
+    name: str
+    target: Any
+    _: KW_ONLY
+    priority: int = 0
+    noun: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name or ":" in self.name:
+            raise ContractError(f"the name should be text without ':', not {self.name!r}")
+        if not isinstance(self.priority, int | float):
+            raise ContractError(f"the {self.noun} {self.name!r} needs a numeric priority")
+
+
+class Iterator(Extension):
+    """A data iterator, which becomes `io.<name>`."""
+
+    noun = "iterator"
+
+
+class KVStore(Extension):
+    """A kind of KVStore, which `kv.create(name)` makes."""
+
+    noun = "KVStore"
+
+
+class Device(Extension):
+    """A type of device, for the contexts whose `device_type` is `name`."""
+
+    noun = "device"
+
+
+Declaration = Operator | Kernel | Pass | Extension
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,15 @@ from typing import Any
 
 import pluggy
 
-from ophost.registry.declarations import Declaration, Kernel, Operator, Pass
+from ophost.registry.declarations import (
+    Declaration,
+    Device,
+    Iterator,
+    Kernel,
+    KVStore,
+    Operator,
+    Pass,
+)
 
 hookspec = pluggy.HookspecMarker("ophost")
 hookimpl = pluggy.HookimplMarker("ophost")
@@ -25,8 +33,27 @@ class Hooks:
     def ophost_passes(self) -> Iterable[Pass] | None:
         """Rewrites of graphs."""
 
+    @hookspec
+    def ophost_iterators(self) -> Iterable[Iterator] | None:
+        """Data iterators."""
 
-_KINDS = {"ophost_operators": Operator, "ophost_kernels": Kernel, "ophost_passes": Pass}
+    @hookspec
+    def ophost_kvstores(self) -> Iterable[KVStore] | None:
+        """Kinds of KVStore."""
+
+    @hookspec
+    def ophost_devices(self) -> Iterable[Device] | None:
+        """Types of device."""
+
+
+_KINDS = {
+    "ophost_operators": Operator,
+    "ophost_kernels": Kernel,
+    "ophost_passes": Pass,
+    "ophost_iterators": Iterator,
+    "ophost_kvstores": KVStore,
+    "ophost_devices": Device,
+}
 
 
 class PluginManager(pluggy.PluginManager):

@@ -11,8 +11,17 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from ophost.errors import OphostError, PluginError, UnknownOperatorError, blame, suggest
 from ophost.registry import discovery, ledger
-from ophost.registry.declarations import SCRIPT, Declaration, Kernel, Operator, Pass, Provider
+from ophost.registry.declarations import (
+    SCRIPT,
+    Declaration,
+    Extension,
+    Kernel,
+    Operator,
+    Pass,
+    Provider,
+)
 from ophost.registry.discovery import Failure, Plugin, is_named, origin_of
+from ophost.registry.extensions import Extensions
 from ophost.registry.resolved import Description, ResolvedOperator, as_prop_class
 
 if TYPE_CHECKING:
@@ -49,6 +58,7 @@ class Host:
         self._claims: dict[str, list[_Claim]] = {}
         self._kernels: list[tuple[Kernel, Provider]] = []
         self._passes: list[tuple[Pass, Provider]] = []
+        self._extensions = Extensions()
         self._drop_caches()
         _hosts.add(self)
 
@@ -90,6 +100,16 @@ class Host:
         """An operator's provider, inputs, outputs, parameters, kernels and documentation."""
         return self._resolve_op_type(name).describe()
 
+    def provided(self, kind: type[Extension]) -> list[str]:
+        """The sorted names of one kind: `Iterator`, `KVStore` or `Device`. Imports none."""
+        self._load()
+        return self._extensions.names(kind)
+
+    def find(self, kind: type[Extension], name: str, advice: str = "") -> Any:
+        """The class under `name` or "plugin:name". If there is none, the error gives `advice`."""
+        declaration, provider = self._extensions.choose(kind, name, self.failures, advice)
+        return self._import(declaration.target, provider, f"the {kind.noun} {name!r}")
+
     def register(
         self,
         name: str | Declaration,
@@ -100,7 +120,7 @@ class Host:
     ) -> Any:
         """Add an operator to this host alone, replacing one that was added under that name.
 
-        Without `target` this is a class decorator. It also takes an `Operator`, `Kernel` or `Pass`.
+        Without `target` this is a class decorator. It also takes whatever a hook may declare.
         """
         if not isinstance(name, Declaration):
             if target is None:
@@ -125,6 +145,8 @@ class Host:
         for declaration in declarations:
             if isinstance(declaration, Kernel):
                 self._kernels.insert(0, (declaration, provider))  # the latest wins a tie
+            elif isinstance(declaration, Extension):
+                self._extensions.add(declaration, provider)
             elif isinstance(declaration, Pass):
                 others = [
                     p for p in self._passes if (p[0].name, p[1]) != (declaration.name, provider)
