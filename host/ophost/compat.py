@@ -19,6 +19,9 @@ RENAMED = {
     "attribute": "graph.naming",
     "executor": "graph.executor",
     "metric": "training.metric",
+    "optimizer": "training.optimizer",
+    "optimizer.optimizer": "training.optimizer",
+    "lr_scheduler": "training.lr_scheduler",
     "ndarray.ndarray": "nd",
     "symbol.symbol": "sym",
 }
@@ -29,7 +32,6 @@ _LACKING = {
     "npx numpy_extension": "mx.npx. Use nd: its operators take and return NumPy arrays",
     "image img recordio": "the mx.image pipeline. Load images with Pillow or OpenCV",
     "mod module": f"Module. {_TRAINING}",
-    "optimizer lr_scheduler": f"optimizer classes. {_TRAINING}",
     "init initializer": "initializers. Fill the arrays of Executor.arg_dict yourself",
     "io": "data iterators. Pass each batch to Executor.forward as NumPy arrays",
     "kv kvstore": "KVStore. Train in one process",
