@@ -38,6 +38,7 @@ from ophost.errors import (
 )
 from ophost.graph.executor import Executor
 from ophost.graph.naming import AttrScope
+from ophost.graph.node_view import NodeView
 from ophost.graph.symbol import Symbol
 from ophost.registry.declarations import Device, Iterator, Kernel, KVStore, Operator, Pass
 from ophost.registry.discovery import import_submodules
@@ -88,6 +89,7 @@ __all__ = [
     "Kernel",
     "MXNetError",
     "NDArray",
+    "NodeView",
     "Operator",
     "OphostError",
     "Param",

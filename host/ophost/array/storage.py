@@ -1,6 +1,7 @@
 """What all views of one buffer share: enough to know whether its contents have changed."""
 
 import zlib
+from typing import Any
 
 from ophost.runtime.dtypes import Array
 
@@ -12,6 +13,7 @@ class Storage:
     viewed = False  # it has been seen through more than one array
     saved = False  # a tape has relied on its contents
     is_spare = False  # a gradient that nothing else holds, so that it can be taken over
+    derived: tuple[int, dict[Any, Any]] | None = None  # a version, and what was made from it
     lent: dict[tuple[int, int], tuple[Array, int]] | None = None
 
     def expose(self, data: Array) -> None:

@@ -49,6 +49,8 @@ class ArrayOp(CustomOpProp):
     inplace: ClassVar[tuple[tuple[str, str], ...]] = ()
     #: A contiguous view of the first input is returned to the caller as a view, not copied.
     returns_view: ClassVar[bool] = False
+    #: Forward uses `call.derived`.
+    derives: ClassVar[bool] = False
 
     #: The field that is the output's shape, if its zeros are extents for a graph to infer.
     shape_parameter: ClassVar[str | None] = None

@@ -104,10 +104,11 @@ class ArrayPlan(Plan):
             arrays = self._arrange(arrays, inputs)
         if not self._forward_takes_call:
             results = op.forward(*arrays)
-        elif out is None:
+        elif out is None and not op.derives:
             results = op.forward(*arrays, call=self._calls[is_train][keep])
         else:
-            results = op.forward(*arrays, call=Call(self, is_train, keep, self._offer(inputs, out)))
+            buffers = () if out is None else self._offer(inputs, out)
+            results = op.forward(*arrays, call=Call(self, is_train, keep, buffers, (), inputs))
 
         if self._has_states:
             self._store_states(arrays, inputs)
@@ -141,6 +142,7 @@ class ArrayPlan(Plan):
         for index in range(self.arguments - len(inputs), 0):
             state, data = inputs[index], arrays[index]
             if data is state._data:
+                state._storage.version += 1  # as for `out=`, once more now that it is written
                 continue
             if state.writable:
                 state._assign(data)

@@ -1,10 +1,12 @@
 """What an `ArrayOp` may ask of the host during one forward or backward pass."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from ophost.array.derived import derived
+from ophost.array.ndarray import NDArray
 from ophost.array.spec import spec_of
 from ophost.errors import ContractError
 from ophost.runtime.context import Allocator, Context
@@ -22,6 +24,7 @@ class Call:
 
     __slots__ = (
         "_buffers",
+        "_inputs",
         "_plan",
         "_wanted",
         "in_dtypes",
@@ -39,7 +42,9 @@ class Call:
         will_backward: bool,
         buffers: Sequence[Any] = (),
         wanted: Sequence[Any] = (),
+        inputs: Sequence[NDArray] = (),
     ) -> None:
+        self._inputs = inputs
         self._plan, self._buffers, self._wanted = plan, buffers or plan.new_output, wanted
         #: The training mode of the forward pass.
         self.is_train = is_train
@@ -76,6 +81,16 @@ class Call:
     def wants(self, index: int) -> bool:
         """In backward, whether that input's gradient is needed. If not, None may be returned."""
         return bool(self._wanted[index])
+
+    def derived(self, index: int, key: Hashable, make: Callable[[], Any]) -> Any:
+        """In forward, `make()`'s result for one of the inputs that were given: packed weights, say.
+
+        It is kept with that array until the array is written, for any call that has an equal key.
+        So `key` holds all else that the result depends on.
+        """
+        if not self._inputs:
+            raise ContractError("call.derived serves the forward of a class with `derives = True`")
+        return derived(self._inputs[index], key, make)
 
     def scratch(self, shape: Shape, dtype: Any) -> Array:
         """An uninitialised array from the device's pool."""

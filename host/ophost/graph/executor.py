@@ -13,9 +13,9 @@ from ophost.dispatch.gradient_arrays import store_gradients
 from ophost.errors import GradientError, InputError, ShapeError
 from ophost.graph import binding
 from ophost.graph.binding import Binding
-from ophost.graph.passes import optimized
+from ophost.graph.passes import optimized_program
 from ophost.graph.planning import Program, Step
-from ophost.graph.run import Monitor, Run, new_states
+from ophost.graph.run import Monitor, Run, States
 from ophost.registry.host import current
 from ophost.runtime.context import Context
 from ophost.runtime.modes import this_thread
@@ -55,7 +55,7 @@ class Executor:
         self._unloaded: dict[str, NDArray] = {}
         self._dropped_labels: dict[str, NDArray] = {}
         self._monitor: Monitor | None = None
-        self._idle_states: dict[object, list[list[Any]]] = {}
+        self._idle_states: dict[object, list[States]] = {}
         self._last: Run | None = None
         self._guards: list[Guard] | None = None  # on the arguments of the last forward
         self._handles: list[NDArray] = []
@@ -148,14 +148,31 @@ class Executor:
     def _program(
         self, arrays: Mapping[str, NDArray], is_train: bool, wanted: tuple[str, ...]
     ) -> Program:
-        # A monitor is shown the graph as it was written.
-        graph = self._graph
-        if self._host._passes and not self._monitor:
-            graph = optimized(self._symbol, self._host, is_train or bool(wanted))
-        key: list[Any] = ["program", wanted, self._ctx]
+        graph, host = self._graph, self._host
+        is_optimized = host.passes and not self._monitor  # which is shown the graph as written
+        key: list[Any] = [host._epoch, is_optimized, is_train, wanted, self._ctx]
         for name in graph.variables:
             key.append(arrays[name]._spec)
-        program: Program = graph.cached(tuple(key), Program, graph, arrays, wanted, self._ctx)
+        program: Program = graph.cached(
+            tuple(key), self._new_program, arrays, is_optimized, is_train, wanted
+        )
+        return program
+
+    def _new_program(
+        self,
+        arrays: Mapping[str, NDArray],
+        is_optimized: bool,
+        is_train: bool,
+        wanted: tuple[str, ...],
+    ) -> Program:
+        graph, ctx = self._graph, self._ctx
+        program = (
+            optimized_program(self._symbol, self._host, arrays, ctx, is_train, wanted)
+            if is_optimized
+            else Program(graph, arrays, wanted, ctx)
+        )
+        specs = (arrays[name]._spec for name in graph.variables)
+        program.states_key = graph.cached(("states", ctx, *specs), object)
         return program
 
     def _run(self, arrays: Mapping[str, NDArray], is_train: bool, wanted: tuple[str, ...]) -> Run:
@@ -169,7 +186,7 @@ class Executor:
         try:
             states = idle.pop()
         except IndexError:
-            states = self._within(is_train, new_states, program)
+            states = States()
         try:
             run: Run = self._within(is_train, Run, program, states, arrays, is_train, self._monitor)
         finally:

@@ -38,8 +38,6 @@ class IndexedGraph:
         self.state_names = states
         self.arguments = [name for name in self.variables if name not in states]
         self.states = [name for name in self.variables if name in states]
-        #: For training and for inference: a host's passes, and the graph that they made of this.
-        self.after_passes: dict[bool, tuple[object, IndexedGraph]] = {}
         self._cache: dict[Any, Any] = {}
 
     def slots(self, edges: Sequence[Edge]) -> list[int]:

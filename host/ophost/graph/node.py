@@ -68,6 +68,7 @@ class Operation:
     __slots__ = (
         "absent",
         "attributes",
+        "identity",
         "inputs",
         "name",
         "names",
@@ -91,6 +92,7 @@ class Operation:
         self.operator, self.name, self.params, self.absent = operator, name, params, absent
         self.inputs, self.attributes = tuple(inputs), stored_attributes(attributes)
         self.origin = origin
+        self.identity = object()  # shared with the copies that stand for it after passes
         self.prop, self.names = prop_for(operator, params, len(self.inputs), absent)
         self.visible = self.prop._visible_outputs()
         for state, (source, _) in zip(self.names.states, self.states, strict=False):
@@ -104,6 +106,12 @@ class Operation:
     def with_inputs(self, inputs: Iterable[Edge]) -> "Operation":
         rest = self.params, self.attributes, self.origin, self.absent
         return Operation(self.operator, self.name, inputs, *rest)
+
+    def rewired(self, inputs: Iterable[Edge]) -> "Operation":
+        """The same node in another form of its graph, where equal values have other sources."""
+        node = self.with_inputs(inputs)
+        node.identity = self.identity
+        return node
 
     def output_name(self, index: int) -> str:
         return f"{self.name}_{self.names.outputs[index]}"

@@ -11,6 +11,7 @@ from ophost.contract.plan import Gradients
 from ophost.contract.saving import SavedCall
 from ophost.dispatch.invoke import plan_for
 from ophost.errors import ShapeError
+from ophost.graph.constants import Constants
 from ophost.graph.indexed import IndexedGraph
 from ophost.graph.inference import infer_shapes, is_complete, open_shape
 from ophost.graph.node import Operation
@@ -100,6 +101,11 @@ def _returns_view(step: Step) -> bool:
 class Program:
     """The steps for one graph on inputs of fixed specs. It is shared, and never changes."""
 
+    #: If some of its variables are computed from the weights: which, and the program for them.
+    constants: tuple[Constants, "Program"] | None = None
+    #: The same for all of one symbol's programs on these specs, whose steps share their operators.
+    states_key: object = None
+
     def __init__(
         self,
         graph: IndexedGraph,
@@ -111,8 +117,6 @@ class Program:
         self.specs: list[Spec | None] = [None] * graph.size
         for name, slot in graph.variable_slots.items():
             self.specs[slot] = specs[name]
-        #: The same for all programs on these specs, whose steps can share their operators.
-        self.states_key = graph.cached(("states", ctx, *specs.values()), object)
         self.steps = self._plan_nodes(specs, ctx)
         self.backward_steps = self._choose_backward_steps(wanted)
         #: The values before a run: nothing in the graph's own slots, then the stand-ins.

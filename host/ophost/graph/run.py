@@ -5,25 +5,45 @@ Unlike the tape, this has its whole schedule in advance, which halves the cost o
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from ophost.array.ndarray import NDArray
 from ophost.contract.saving import Guard, check_intact, save, save_attributes
 from ophost.dispatch.gradient_arrays import added, head_gradient, with_zeros
+from ophost.graph.constants import Constants
 from ophost.graph.planning import Program, Step
 
 Monitor = Callable[[Step, list[NDArray], list[NDArray]], None]
 
 
-def new_states(program: Program) -> list[Any]:
-    """A state for each step: for a classic operator, its `CustomOp`."""
-    states = []
-    for step in program.steps:
+class States:
+    """A state for each step: for a classic operator, its `CustomOp`.
+
+    Passes make one program for training and another for inference, and a node has the same state
+    in both.
+    """
+
+    def __init__(self) -> None:
+        self._of_nodes: dict[object, Any] = {}
+        self._of_programs: WeakKeyDictionary[Program, list[Any]] = WeakKeyDictionary()
+
+    def of(self, program: Program) -> list[Any]:
+        states = self._of_programs.get(program)
+        if states is None:
+            states = self._of_programs[program] = [self._state(step) for step in program.steps]
+        return states
+
+    def _state(self, step: Step) -> Any:
+        if not step.plan.is_stateless and step.node.identity in self._of_nodes:
+            return self._of_nodes[step.node.identity]
         try:
-            states.append(step.plan.start(step.runtime_values))
+            state = step.plan.start(step.runtime_values)
         except Exception as error:
             step.node.explain(error, "create_operator")
             raise
-    return states
+        if not step.plan.is_stateless:
+            self._of_nodes[step.node.identity] = state
+        return state
 
 
 class Run:
@@ -32,11 +52,14 @@ class Run:
     def __init__(
         self,
         program: Program,
-        states: list[Any],
+        operators: States,
         inputs: Mapping[str, NDArray],
         is_train: bool,
         monitor: Monitor | None,
     ) -> None:
+        if program.constants:
+            inputs = _with_constants(*program.constants, inputs)
+        states = operators.of(program)
         self.program, self._states, self._is_train = program, states, is_train
         self._guards: list[Guard] = []
         self._values = values = program.initial.copy()
@@ -111,3 +134,10 @@ class Run:
 
     def _output_specs(self, step: Step) -> list[Any]:
         return [y._spec for y in self._values[step.visible]] if None in step.specs else step.specs
+
+
+def _with_constants(
+    constants: Constants, program: Program, inputs: Mapping[str, NDArray]
+) -> dict[str, NDArray]:
+    values = constants.values(inputs, lambda: Run(program, States(), inputs, False, None).outputs)
+    return {**inputs, **values}

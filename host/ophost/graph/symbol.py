@@ -5,14 +5,13 @@ import numbers
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from ophost.array.atomic import atomic_write
 from ophost.array.ndarray import NDArray
 from ophost.contract.inference import PartialShape
 from ophost.errors import (
     BoundsError,
-    ContractError,
     InputError,
     ParameterError,
     ShapeError,
@@ -31,19 +30,10 @@ from ophost.graph.node import (
     stored_attributes,
     stored_key,
 )
+from ophost.graph.node_view import NodeView, rewritten
 from ophost.registry.host import Host, current_host
 from ophost.runtime.context import Context, as_context
 from ophost.runtime.dtypes import as_dtype
-
-
-class NodeView(NamedTuple):
-    """One operator node, as `Symbol.rewrite` shows it."""
-
-    op: str
-    name: str
-    prop: Any
-    params: dict[str, Any]
-    inputs: list["Symbol"]  # rewritten already
 
 
 class Symbol:
@@ -79,6 +69,12 @@ class Symbol:
         """The node's name, or None for a group."""
         node = self._only_node()
         return node.name if node else None
+
+    @property
+    def node(self) -> NodeView | None:
+        """The operator node whose outputs these are, or None for a variable or a group."""
+        node = self._only_node()
+        return NodeView(node, type(self)) if isinstance(node, Operation) else None
 
     def list_arguments(self) -> list[str]:
         return self._graph.arguments.copy()
@@ -173,21 +169,7 @@ class Symbol:
 
     def rewrite(self, replace: Callable[[NodeView], "Symbol | None"]) -> "Symbol":
         """A copy in which `replace(node)`, unless it is None, stands for each operator node."""
-
-        def rebuild(node: Any, inputs: list[Edge]) -> Sequence[Edge] | None:
-            if isinstance(node, Variable):
-                return None
-            symbols = [Symbol([edge]) for edge in inputs]
-            new = replace(
-                NodeView(node.operator.name, node.name, node.prop, dict(node.params), symbols)
-            )
-            if new is not None and len(new) != node.visible:
-                raise ContractError(
-                    f"{node.name} has {node.visible} outputs, but {new} has {len(new)}"
-                )
-            return None if new is None else new._heads
-
-        return Symbol(rewriting.rebuilt(self._heads, rebuild))
+        return rewritten(self, replace)
 
     # Inference
 

@@ -39,6 +39,7 @@ class Host:
     plugins: the entry-point or distribution names to load, and any objects that implement the
         hooks. By default, all installed plugins.
     blocked: names never to import. "ophost" blocks the built-in operators.
+    passes: if false, or with `OPHOST_PASSES=0` in the environment, graphs run as they were written.
 
     Nothing is scanned or imported until an operator is first needed.
     """
@@ -47,7 +48,11 @@ class Host:
     nd: Any
     sym: Any
 
-    def __init__(self, plugins: Iterable[Any] | None = None, blocked: Iterable[str] = ()) -> None:
+    def __init__(
+        self, plugins: Iterable[Any] | None = None, blocked: Iterable[str] = (), passes: bool = True
+    ) -> None:
+        #: Whether bound graphs are rewritten by the passes. It may be changed at any time.
+        self.passes = passes and os.environ.get("OPHOST_PASSES") != "0"
         self._wanted = None if plugins is None else _listed(plugins)
         self._blocked = _listed(blocked)
         self._renew_locks()
@@ -68,6 +73,7 @@ class Host:
 
     def _drop_caches(self) -> None:
         # Replaced, not cleared: a thread that is resolving a name then fills only the old ones.
+        self._epoch = object()  # in the key of whatever graphs cache
         self._by_name: dict[str, ResolvedOperator] = {}
         self._by_op_type: dict[str, ResolvedOperator] = {}
         self._functions: dict[tuple[object, str], Callable[..., Any]] = {}
