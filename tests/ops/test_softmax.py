@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ophost import ParameterError, nd
+from ophost import ParameterError, instruction_set, instruction_sets, nd
 from training_pass import assert_all_close, assert_same_bits_on_any_threads, noise, train
 
 LAYOUTS = [
@@ -93,3 +93,31 @@ def test_softmax_activation_modes():
 def test_threads_do_not_change_the_bits(axis):
     data = noise((150, 333), np.float32)
     assert_same_bits_on_any_threads(lambda: train(nd.softmax, [data], axis=axis))
+
+
+@pytest.mark.parametrize("variant", instruction_sets())
+def test_every_count_of_classes_on_each_instruction_set(variant):
+    shapes = [(37, classes) for classes in (*range(1, 23), 65, 95, 96, 97, 127, 2049, 2056)]
+    for shape in [*shapes, (2, 1100, 3), (3, 70, 41)]:
+        data, head = noise(shape, np.float32) * 3, noise(shape, np.float32, seed=1)
+        with instruction_set(variant):
+            found = train(nd.softmax, [data], head, axis=1)
+        assert_all_close(found, definition(data, head, 1), 2e-6)
+
+
+@pytest.mark.parametrize("classes", [2, 101])
+def test_small_probabilities_keep_their_digits_down_to_subnormals(classes):
+    data = np.full((4000, classes), -np.inf, np.float32)
+    data[:, 0], data[:, -1] = 0, np.linspace(-110, -20, 4000)
+    for rows in (data, np.maximum(data, data[:, -1:])):
+        expected = np.exp(rows[:, -1].astype(float))
+        expected /= np.exp(rows.astype(float)).sum(1)
+        np.testing.assert_allclose(nd.softmax(rows)[:, -1], expected, rtol=3e-7, atol=2e-45)
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_bad_number_anywhere_in_a_long_row_spoils_that_row_alone(bad):
+    data = noise((102, 101), np.float32)
+    np.fill_diagonal(data, bad)
+    found = nd.softmax(data)
+    assert np.isnan(found[:101]).all() and np.isfinite(found[101]).all()
