@@ -46,6 +46,10 @@ class GradientError(OphostError, RuntimeError):
     """A gradient cannot be computed correctly."""
 
 
+class EngineError(OphostError, RuntimeError):
+    """Work cannot be queued, or was lost."""
+
+
 class PluginError(OphostError, RuntimeError):
     """A plugin failed to load, or two plugins clash."""
 

@@ -78,7 +78,12 @@ class NDArray:
         return self._data.flat[0]
 
     def wait_to_read(self) -> None:
-        """Return when the values are ready, which they are as soon as a call has returned."""
+        """Wait for the queued work that writes this array, and raise its exception."""
+        self._storage.wait()
+
+    def wait_to_write(self) -> None:
+        """As `wait_to_read`, and wait for the queued work that reads it too."""
+        self._storage.wait(to_write=True)
 
     def detach(self) -> "NDArray":
         """A view of the same memory that no tape knows."""

@@ -12,9 +12,14 @@ class Storage:
     exposed = False  # code outside ophost can write to it unseen
     viewed = False  # it has been seen through more than one array
     saved = False  # a tape has relied on its contents
+    is_busy = False  # the engine is using it, or has left a failure on it: see `waiting.py`
+    variable: Any  # by which the engine knows it, once it has been pushed
     is_spare = False  # a gradient that nothing else holds, so that it can be taken over
     derived: tuple[int, dict[Any, Any]] | None = None  # a version, and what was made from it
     lent: dict[tuple[int, int], tuple[Array, int]] | None = None
+
+    def wait(self, to_write: bool = False) -> None:
+        """Wait for the engine, which has nothing to do with a storage that is not busy."""
 
     def expose(self, data: Array) -> None:
         """Note that `data`, a part of this storage, is being handed to another library."""

@@ -81,6 +81,7 @@ def _take_over(array: NDArray, gradient: NDArray) -> None:
     if (
         storage.viewed
         or storage.exposed
+        or storage.is_busy
         or gradient._storage.viewed
         or array._spec is not gradient._spec
     ):

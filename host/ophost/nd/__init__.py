@@ -51,7 +51,10 @@ __all__ = [
 
 
 def waitall() -> None:
-    """Return when all results are ready, which they are as soon as their calls have returned."""
+    """Wait for all queued work. Raises the first of its exceptions that nobody has seen."""
+    from ophost.runtime.engine import ENGINE  # on demand, to keep `import ophost` quick
+
+    ENGINE.wait_for_all()
 
 
 _methods.attach_methods()
