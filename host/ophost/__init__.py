@@ -43,12 +43,14 @@ from ophost.graph.symbol import Symbol
 from ophost.registry.declarations import Device, Iterator, Kernel, KVStore, Operator, Pass
 from ophost.registry.discovery import import_submodules
 from ophost.registry.host import Host, current_host, register
+from ophost.registry.observers import Observer, OperatorEvent
 from ophost.runtime import vmath
 from ophost.runtime.cfunction import CFunction
 from ophost.runtime.clibrary import CLibrary, current_instruction_set, instruction_set
 from ophost.runtime.context import Context, cpu, cpu_pinned, current_context, gpu, num_gpus
 from ophost.runtime.dtypes import FLOATS, Array, DType, Shape
 from ophost.runtime.kernel import kernel, parallel_for
+from ophost.runtime.memory import MemoryUse
 from ophost.runtime.threads import get_num_threads, instruction_sets, set_num_threads
 from ophost.version import PLUGIN_API, VERSION
 
@@ -88,9 +90,12 @@ __all__ = [
     "KVStore",
     "Kernel",
     "MXNetError",
+    "MemoryUse",
     "NDArray",
     "NodeView",
+    "Observer",
     "Operator",
+    "OperatorEvent",
     "OphostError",
     "Param",
     "ParameterError",
@@ -138,6 +143,7 @@ __all__ = [
 _compat.answer_to_old_names()
 
 if _TYPE_CHECKING:
+    from ophost import profiler as profiler
     from ophost import testing as testing
     from ophost import viz as viz
     from ophost.registry.hooks import hookimpl as hookimpl
@@ -147,6 +153,6 @@ else:
         # Imported on demand, to keep `import ophost` quick.
         if name == "hookimpl":
             return _importlib.import_module("ophost.registry.hooks").hookimpl
-        if name in ("testing", "viz"):
+        if name in ("profiler", "testing", "viz"):
             return _importlib.import_module(f"ophost.{name}")
         return _compat.attribute(name)

@@ -263,6 +263,8 @@ class PreparedOperator(Prepared):
             states = [pair for pair in states if pair[1] in plan.prop._needs()]
         self.needed_inputs = [index for index, _ in (*plan.kept_arguments, *states)]
         self.needed_outputs = [index for index, _ in plan.kept_outputs]
+        with host._lock:
+            host._observers.keep_fitted(self)
 
     def symbolic_out_shapes(self, in_shapes: Sequence[Sequence[Any]]) -> list[Any] | None:
         prop = self._plan.prop

@@ -34,6 +34,9 @@ class Plan:
     is_stateless = False
     #: The state is the author's object, on which forward may have put its inputs and outputs.
     has_open_state = False
+    #: For observers: who provides the code that runs, and the chosen kernel's label.
+    plugin = ""
+    kernel: str | None = None
     out_shapes: list[PartialShape]
     out_dtypes: list[DType]
     out_specs: list[Any]  # a Spec, or None where the shape depends on the values

@@ -81,6 +81,7 @@ def _look_up(
     for value in params.values():
         if isinstance(value, (NDArray, ndarray)):
             return None
+    calls = operator.host._calls
     values = {name: params[name] for name in operator.runtime_fields & params.keys()}
     try:
         specs = [array._spec for array in inputs]
@@ -90,7 +91,7 @@ def _look_up(
         blame(error, operator.name, "the constructor or the inference")
         raise
     if inputs and quick[-1] is not None and is_plain(list(params.values())):
-        remember(operator.host._calls, tuple(quick), found)
+        remember(calls, tuple(quick), found)
     return found
 
 
@@ -194,7 +195,8 @@ def plan_for(
         *specs,
         *exact_key(params, operator.runtime_fields),
     )
-    plan: Plan | None = operator.host._plans.get(key)
+    plans = operator.host._plans  # this one: adding an observer meanwhile replaces it
+    plan: Plan | None = plans.get(key)
     if plan is None:
         contexts = {spec.ctx for spec in specs} or {ctx}
         if ABSTRACT in contexts:
@@ -204,5 +206,6 @@ def plan_for(
             raise DeviceError(f"the inputs are on {listed}. Move them with as_in_context().")
         else:
             plan = operator.make_plan(params, specs, contexts.pop(), absent)
-        remember(operator.host._plans, key, plan)
+        plan = operator.host._observers.fit(plan)
+        remember(plans, key, plan)
     return plan

@@ -150,7 +150,8 @@ class Executor:
     ) -> Program:
         graph, host = self._graph, self._host
         is_optimized = host.passes and not self._monitor  # which is shown the graph as written
-        key: list[Any] = [host._epoch, is_optimized, is_train, wanted, self._ctx]
+        key: list[Any] = [host._epoch, host._observers.epoch]
+        key += is_optimized, is_train, wanted, self._ctx
         for name in graph.variables:
             key.append(arrays[name]._spec)
         program: Program = graph.cached(

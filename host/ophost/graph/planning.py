@@ -56,6 +56,7 @@ class _LatePlan:
         plan = plan_for(node.operator, specs, self._params, node.absent, self._ctx)
         if plan is not state["plan"]:
             state.update(plan=plan, own=plan.start(state["values"]))
+        plan = node.operator.host._observers.fit(plan, node.name)
         outputs = plan.forward(state["own"], inputs, is_train, keep)
         state["saved"] = SavedCall(plan, state["own"], inputs, outputs, is_train) if keep else None
         return outputs
@@ -79,7 +80,8 @@ class Step:
         self, number: int, node: Operation, plan: Any, inputs: list[int], outputs: range
     ) -> None:
         self.number, self.first, self.has_one_output = number, outputs.start, node.visible == 1
-        self.node, self.plan, self.inputs, self.outputs = node, plan, inputs, outputs
+        self.node, self.inputs, self.outputs = node, inputs, outputs
+        self.plan = node.operator.host._observers.fit(plan, node.name)
         self.visible = slice(outputs.start, outputs.start + node.visible)
         self.specs: list[Spec | None] = plan.static_specs()[: node.visible]
         runtime = node.operator.runtime_fields

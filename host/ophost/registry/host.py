@@ -9,7 +9,14 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from ophost.errors import OphostError, PluginError, UnknownOperatorError, blame, suggest
+from ophost.errors import (
+    OphostError,
+    ParameterError,
+    PluginError,
+    UnknownOperatorError,
+    blame,
+    suggest,
+)
 from ophost.registry import discovery, ledger
 from ophost.registry.declarations import (
     SCRIPT,
@@ -22,6 +29,7 @@ from ophost.registry.declarations import (
 )
 from ophost.registry.discovery import Failure, Plugin, is_named, origin_of
 from ophost.registry.extensions import Extensions
+from ophost.registry.observers import Observer, Observers
 from ophost.registry.resolved import Description, ResolvedOperator, as_prop_class
 
 if TYPE_CHECKING:
@@ -64,6 +72,7 @@ class Host:
         self._kernels: list[tuple[Kernel, Provider]] = []
         self._passes: list[tuple[Pass, Provider]] = []
         self._extensions = Extensions()
+        self._observers = Observers()
         self._drop_caches()
         _hosts.add(self)
 
@@ -146,6 +155,24 @@ class Host:
             declaration, _ = self._choose(name, prefer_script=True)
             identity = _identity(declaration)
             self._remove(lambda each, provider: _identity(each) == identity)
+
+    def add_observer(self, observer: Observer) -> None:
+        """Call its `enter` and `leave` round each operator that this host runs, on any thread."""
+        if not all(callable(getattr(observer, name, None)) for name in ("enter", "leave")):
+            raise ParameterError(f"an observer needs enter and leave methods, unlike {observer!r}")
+        with self._lock:
+            self._observe([*self._observers.other_than(observer), observer])
+
+    def remove_observer(self, observer: Observer) -> None:
+        """Undo `add_observer`. Once none is left, calls cost what they did before."""
+        with self._lock:
+            self._observe(self._observers.other_than(observer))
+
+    def _observe(self, observers: list[Observer]) -> None:
+        if self._observers.replace(observers):
+            # Refitted, not made anew, or a profile would show operators preparing themselves again.
+            self._plans = {key: self._observers.fit(p) for key, p in self._plans.copy().items()}
+            self._calls = {}
 
     def _add(self, declarations: Iterable[Declaration], provider: Provider) -> None:
         for declaration in declarations:

@@ -87,9 +87,13 @@ class ResolvedOperator:
         absent: tuple[str, ...] = (),
     ) -> Plan:
         prop = self.build_prop(params, len(specs), absent)
-        if self.kernels and (chosen := self._choose(prop, specs, ctx)):
+        chosen = self._choose(prop, specs, ctx) if self.kernels else None
+        if chosen:
             prop = self.build_prop(params, len(specs), absent, chosen)
-        return prop._plan(self.name, specs, ctx)
+        plan = prop._plan(self.name, specs, ctx)
+        plan.plugin = str(chosen[1] if chosen else self.provider)
+        plan.kernel = chosen[0].label if chosen else None
+        return plan
 
     def fitting_kernels(
         self, prop: CustomOpProp, specs: Sequence[Spec], ctx: Context

@@ -11,7 +11,7 @@ import numpy as np
 
 from ophost.errors import AllocationError, DeviceError, ShapeError
 from ophost.runtime.dtypes import Array, DType, Shape
-from ophost.runtime.memory import PHYSICAL_BYTES, SMALLEST_POOLED, MemoryPool
+from ophost.runtime.memory import PHYSICAL_BYTES, SMALLEST_POOLED, MemoryPool, MemoryUse
 
 _MOST_AXES = 32
 Allocator = Callable[[], Array]
@@ -70,6 +70,10 @@ class Context:
         if self.device_type not in ("cpu", ABSTRACT.device_type):
             raise DeviceError(f"no installed plugin provides the device {self}. Use cpu().")
         return _CPU_DEVICE
+
+    def memory(self, reset_peak: bool = False) -> MemoryUse:
+        """The bytes of the device's pool that are `in_use` and `idle`, and the `peak` in use."""
+        return self.device.pool.use(reset_peak)
 
     def empty_cache(self) -> None:
         """Give the device's idle pooled memory back to the system."""

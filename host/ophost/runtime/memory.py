@@ -11,6 +11,7 @@ import os
 import threading
 import weakref
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,12 +29,20 @@ def _block_size(nbytes: int) -> int:
     return -(-nbytes // step) * step
 
 
+class MemoryUse(NamedTuple):
+    """The bytes that a device's pool holds."""
+
+    in_use: int  # lent to arrays
+    idle: int  # kept for later ones
+    peak: int  # the most that has been in use at once
+
+
 class MemoryPool:
     """Lends blocks as arrays, and takes one back when the last view of it has died."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self.idle_bytes = 0
+        self.idle_bytes = self._lent_bytes = self._peak_bytes = 0
         self._slack = 0
         self._idle: defaultdict[int, list[memoryview]] = defaultdict(list)
         self._leases: dict[int, weakref.ref[Array]] = {}
@@ -53,8 +62,11 @@ class MemoryPool:
             if block is not None:
                 self.idle_bytes -= block.nbytes
                 self._slack += block.nbytes - size
-        if block is None:
-            block = self._new_block(size)
+            else:
+                block = self._new_block(size)
+            self._lent_bytes += block.nbytes
+            if self._lent_bytes > self._peak_bytes:
+                self._peak_bytes = self._lent_bytes
         # NumPy makes this array the base of every view, however derived, as its own base is not
         # an array. So it lives exactly as long as anyone can reach the memory.
         lease = np.frombuffer(block, dtype, count)
@@ -66,6 +78,13 @@ class MemoryPool:
         array = self.empty(shape, dtype)
         array.base.view(np.uint8).fill(0)  # type: ignore[union-attr]  # as bytes, this is memset
         return array
+
+    def use(self, reset_peak: bool = False) -> MemoryUse:
+        with self._lock:
+            use = MemoryUse(self._lent_bytes, self.idle_bytes, self._peak_bytes)
+            if reset_peak:
+                self._peak_bytes = self._lent_bytes
+        return use
 
     def release(self) -> None:
         """Give all idle memory back to the system."""
@@ -92,6 +111,7 @@ class MemoryPool:
         size = block.nbytes
         with self._lock:
             self._slack -= size - asked
+            self._lent_bytes -= size
             if size > self.limit:
                 return
             if self.idle_bytes + size > self.limit:
