@@ -25,6 +25,7 @@ from ophost.errors import (
     DataError,
     DeviceError,
     DTypeError,
+    EngineError,
     FileFormatError,
     GradientError,
     InputError,
@@ -81,6 +82,7 @@ __all__ = [
     "Device",
     "DeviceError",
     "Elementwise",
+    "EngineError",
     "Executor",
     "FileFormatError",
     "GradientError",
@@ -143,6 +145,7 @@ __all__ = [
 _compat.answer_to_old_names()
 
 if _TYPE_CHECKING:
+    from ophost import engine as engine
     from ophost import profiler as profiler
     from ophost import testing as testing
     from ophost import viz as viz
@@ -153,6 +156,6 @@ else:
         # Imported on demand, to keep `import ophost` quick.
         if name == "hookimpl":
             return _importlib.import_module("ophost.registry.hooks").hookimpl
-        if name in ("profiler", "testing", "viz"):
+        if name in ("engine", "profiler", "testing", "viz"):
             return _importlib.import_module(f"ophost.{name}")
         return _compat.attribute(name)

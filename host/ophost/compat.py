@@ -37,7 +37,6 @@ _LACKING = {
     "kv kvstore": "KVStore. Train in one process",
     "callback monitor mon": "training callbacks. Use Executor.set_monitor_callback",
     "rnn": "mx.rnn's cells. Use sym.RNN, or unroll the cell with sym.FullyConnected",
-    "engine": "an engine to configure. Calls run inline",
     "test_utils": "mx.test_utils. Use ophost.testing.check_op and numpy.testing",
     "rtc library": "MXNet's compiled extensions. Write the operator as a plugin",
 }
