@@ -145,6 +145,7 @@ __all__ = [
 _compat.answer_to_old_names()
 
 if _TYPE_CHECKING:
+    from ophost import collective as collective
     from ophost import engine as engine
     from ophost import profiler as profiler
     from ophost import testing as testing
@@ -156,6 +157,6 @@ else:
         # Imported on demand, to keep `import ophost` quick.
         if name == "hookimpl":
             return _importlib.import_module("ophost.registry.hooks").hookimpl
-        if name in ("engine", "profiler", "testing", "viz"):
+        if name in ("collective", "engine", "profiler", "testing", "viz"):
             return _importlib.import_module(f"ophost.{name}")
         return _compat.attribute(name)

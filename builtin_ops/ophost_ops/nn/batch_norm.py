@@ -20,6 +20,7 @@ from ophost import (
     Sample,
     Shape,
     ShapeError,
+    collective,
     kernel,
     register,
 )
@@ -141,16 +142,25 @@ class _BatchNorm(ArrayOp):
         ones.setflags(write=False)  # as `gamma` is, so that one compiled kernel takes both
         return tiling_of(in_shapes[0], self._channel_axis(in_shapes[0])), ones
 
-    def _uses_batch(self, data: Array, call: Call) -> bool:
-        return call.is_train and not self.use_global_stats and data.size > 0
+    def _measure_batch(self, data: Array, statistics: Array, tiling: Tiling) -> bool:
+        """Fill in the statistics, and return whether there was anything to measure."""
+        if data.size:
+            _measure(data, statistics, tiling)
+        return data.size > 0
+
+    def _over_batch(self, sums: Array, d_statistics: Array, count: int) -> tuple[Array, Array, int]:
+        """Backward's sums and the number of values in a channel, for the whole of the batch."""
+        return sums, d_statistics, count
+
+    def _is_learning(self, call: Call) -> bool:
+        return call.is_train and not self.use_global_stats
 
     def forward(
         self, data: Array, gamma: Array, beta: Array, mean: Array, variance: Array, *, call: Call
     ) -> Any:
         (tiling, ones), flat = call.prepared, data.ravel()
         out, statistics = call.output(), call.output(len(self.outputs))
-        if self._uses_batch(data, call):
-            _measure(flat, statistics, tiling)
+        if self._is_learning(call) and self._measure_batch(flat, statistics, tiling):
             _move(mean, variance, statistics, self.momentum)
         else:
             statistics[_MEAN], statistics[_VARIANCE] = mean, variance
@@ -165,7 +175,7 @@ class _BatchNorm(ArrayOp):
     def backward(self, grad: Array, *arrays: Array, call: Call) -> Any:
         *shown_grads, data, gamma, statistics = arrays
         (tiling, ones), grad, data = call.prepared, grad.ravel(), data.ravel()
-        scale, uses_batch = ones if self.fix_gamma else gamma, self._uses_batch(data, call)
+        scale, uses_batch = ones if self.fix_gamma else gamma, self._is_learning(call)
         d_data = d_gamma = d_beta = None
         if uses_batch or call.wants(1) or call.wants(2):
             sums = centred_sums(data, grad, statistics[:1].copy(), tiling)
@@ -176,8 +186,12 @@ class _BatchNorm(ArrayOp):
         if call.wants(0):
             d_data = call.gradient(0)
             if uses_batch:
-                d_shown, count = self._d_statistics(shown_grads, statistics), data.size // ones.size
-                terms = _data_gradient_terms(sums, statistics, d_shown, scale, self.eps, count)
+                d_shown = self._d_statistics(shown_grads, statistics)
+                count = data.size // max(ones.size, 1)
+                sums, d_shown, count = self._over_batch(sums, d_shown, count)
+                terms = _data_gradient_terms(
+                    sums, statistics, d_shown, scale, self.eps, max(count, 1)
+                )
                 linear_map(data, grad, d_data.ravel(), terms, tiling)
             else:
                 # With fixed statistics, this is forward's map without its centres and shifts.
@@ -253,10 +267,13 @@ class BatchNorm(_BatchNorm):
 
 @register("_contrib_SyncBatchNorm")
 class SyncBatchNorm(_BatchNorm):
-    """`BatchNorm` over axis 1, for a batch that may be shared out among several devices.
+    """`BatchNorm` over axis 1, for a batch that is shared out among the ranks of a job.
 
-    One call sees the whole of its process's batch, so `ndev` changes nothing. With
-    `output_mean_var`, the third output is the variance itself, unlike `BatchNorm`'s.
+    Once a distributed KVStore exists, training takes the statistics over all ranks, whose batches
+    may be unequal or empty. The gradients of `gamma` and `beta` are this rank's share, for the
+    KVStore to add up. Inference sends nothing. One call sees the whole of its process's batch, so
+    `ndev` changes nothing. With `output_mean_var`, the third output is the variance itself, unlike
+    `BatchNorm`'s.
 
     >>> vectors = nd.ones(1), nd.zeros(1), nd.zeros(1), nd.ones(1)
     >>> with autograd.train_mode():
@@ -275,6 +292,32 @@ class SyncBatchNorm(_BatchNorm):
         if len(data) < 2:
             raise ShapeError(f"data should be (batch, channels, ...), but is {data}")
         return 1
+
+    def _measure_batch(self, data: Array, statistics: Array, tiling: Tiling) -> bool:
+        has_values = super()._measure_batch(data, statistics, tiling)
+        if collective.num_ranks() == 1:
+            return has_values
+        count = data.size // tiling[0] if has_values else 0
+        mean, variance = statistics if has_values else np.zeros(statistics.shape)
+        with np.errstate(all="ignore"):
+            totals = self._over_ranks(np.append(mean * count, count), "means")
+            if not totals[-1]:
+                return False
+            # A second round, about the common mean: plain sums of squares would cancel.
+            common = totals[:-1] / totals[-1]
+            squares = self._over_ranks((variance + (mean - common) ** 2) * count, "variances")
+            statistics[_MEAN], statistics[_VARIANCE] = common, squares / totals[-1]
+        return True
+
+    def _over_batch(self, sums: Array, d_statistics: Array, count: int) -> tuple[Array, Array, int]:
+        if collective.num_ranks() == 1:
+            return sums, d_statistics, count
+        totals = self._over_ranks(np.append([sums, d_statistics], count), "gradients")
+        sums, d_statistics = totals[:-1].reshape(2, *sums.shape)
+        return sums, d_statistics, int(totals[-1])
+
+    def _over_ranks(self, values: Array, what: str) -> Array:
+        return collective.all_reduce(values, f"the {what} of SyncBatchNorm {self.key!r}")
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:

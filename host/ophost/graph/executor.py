@@ -16,6 +16,7 @@ from ophost.graph.binding import Binding
 from ophost.graph.passes import optimized_program
 from ophost.graph.planning import Program, Step
 from ophost.graph.run import Monitor, Run, States
+from ophost.graph.stages import stages_of
 from ophost.registry.host import current
 from ophost.runtime.context import Context
 from ophost.runtime.modes import this_thread
@@ -55,6 +56,7 @@ class Executor:
         self._unloaded: dict[str, NDArray] = {}
         self._dropped_labels: dict[str, NDArray] = {}
         self._monitor: Monitor | None = None
+        self._on_gradient: Callable[[str], object] | None = None
         self._idle_states: dict[object, list[States]] = {}
         self._last: Run | None = None
         self._guards: list[Guard] | None = None  # on the arguments of the last forward
@@ -138,12 +140,37 @@ class Executor:
             check_intact(self._guards)
             run = self._last = self._run(self.arg_dict | self.aux_dict, False, self._wanted)
             self._show(run)
-        grads = self._within(bool(is_train), run.backward, given)
+        if self._on_gradient is None:
+            grads = self._within(bool(is_train), run.backward, given)
+            self._store(run, self._wanted, grads, given)
+        else:
+            self._within(bool(is_train), self._backward_in_stages, run, given, self._on_gradient)
+
+    def _store(self, run: Run, names: Collection[str], grads: list[Any], given: list[Any]) -> None:
         slots, results = run.program.graph.variable_slots, []
-        for name, request in self._requests.items():
+        for name in names:
             grad = grads[slots[name]] if name in slots else None
-            results.append((self.grad_dict[name], request, grad))
+            results.append((self.grad_dict[name], self._requests[name], grad))
         store_gradients(results, given)
+
+    def _backward_in_stages(
+        self, run: Run, given: list[Any], tell: Callable[[str], object]
+    ) -> None:
+        # A head gradient may be one of the arrays that are now written before it is last read.
+        grads = run.start_backward([g._copy() if isinstance(g, NDArray) else g for g in given])
+        program, wanted = run.program, self._wanted
+        for steps, names in program.graph.cached(("stages", program), stages_of, program, wanted):
+            run.continue_backward(steps, grads)
+            self._store(run, names, grads, [])
+            for name in names:
+                tell(name)
+
+    def set_gradient_callback(self, callback: Callable[[str], object] | None) -> None:
+        """During `backward`, call `callback(name)` as soon as `grad_dict[name]` is complete.
+
+        Every argument that has a gradient is named once, in an order that only the graph decides.
+        """
+        self._on_gradient = callback
 
     def _program(
         self, arrays: Mapping[str, NDArray], is_train: bool, wanted: tuple[str, ...]
@@ -309,7 +336,7 @@ class Executor:
             for name, array in bound.blank.items()
             if name in self._unloaded or (name in lost and self._graph.is_weight(name))
         }
-        other._monitor = self._monitor
+        other._monitor, other._on_gradient = self._monitor, self._on_gradient
         return other
 
     def set_monitor_callback(

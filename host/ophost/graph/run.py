@@ -102,16 +102,24 @@ class Run:
 
     def backward(self, head_grads: Sequence[Any]) -> list[NDArray | None]:
         """The gradient at each variable's slot. None stands for zeros."""
+        grads = self.start_backward(head_grads)
+        self.continue_backward(self.program.backward_steps, grads)
+        return grads
+
+    def start_backward(self, head_grads: Sequence[Any]) -> list[NDArray | None]:
         check_intact(self._guards)
-        program, values, states, is_train = self.program, self._values, self._states, self._is_train
+        program = self.program
         grads: list[Any] = [None] * program.graph.size
         for index, slot in enumerate(program.graph.head_slots):
             given = head_grads[index] if index < len(head_grads) else None
             grad = head_gradient(self.outputs[index]._spec, given)
             grads[slot] = grad if grads[slot] is None else added(grads[slot], grad)
+        return grads
 
+    def continue_backward(self, steps: Sequence[Step], grads: list[Any]) -> None:
+        values, states, is_train = self._values, self._states, self._is_train
         try:
-            for step in program.backward_steps:
+            for step in steps:
                 if step.has_one_output and grads[step.first] is not None:
                     out_grads, grads[step.first] = [grads[step.first]], None
                 else:
@@ -130,7 +138,6 @@ class Run:
         except Exception as error:
             step.node.explain(error, "backward")
             raise
-        return grads
 
     def _output_specs(self, step: Step) -> list[Any]:
         return [y._spec for y in self._values[step.visible]] if None in step.specs else step.specs
