@@ -16,6 +16,7 @@ from ophost.contract.call import Call
 from ophost.contract.custom_op import CustomOp
 from ophost.contract.params import Param
 from ophost.contract.prop import CustomOpProp
+from ophost.contract.quantized_form import FoldedForm, QuantizedForm
 from ophost.contract.sample import Sample
 from ophost.elementwise_op import Elementwise, elementwise
 from ophost.errors import (
@@ -41,7 +42,15 @@ from ophost.graph.executor import Executor
 from ophost.graph.naming import AttrScope
 from ophost.graph.node_view import NodeView
 from ophost.graph.symbol import Symbol
-from ophost.registry.declarations import Device, Iterator, Kernel, KVStore, Operator, Pass
+from ophost.registry.declarations import (
+    Device,
+    Iterator,
+    Kernel,
+    KVStore,
+    Operator,
+    Pass,
+    Quantizer,
+)
 from ophost.registry.discovery import import_submodules
 from ophost.registry.host import Host, current_host, register
 from ophost.registry.observers import Observer, OperatorEvent
@@ -85,6 +94,7 @@ __all__ = [
     "EngineError",
     "Executor",
     "FileFormatError",
+    "FoldedForm",
     "GradientError",
     "Host",
     "InputError",
@@ -103,6 +113,8 @@ __all__ = [
     "ParameterError",
     "Pass",
     "PluginError",
+    "QuantizedForm",
+    "Quantizer",
     "ReadOnlyError",
     "Sample",
     "Shape",

@@ -67,3 +67,6 @@ UNARY = {"__neg__": "negative", "__abs__": "abs"}
 SYMBOL_METHODS = {"reshape": "reshape", "astype": "cast"}
 SYMBOL_CREATORS = {"zeros": "_zeros", "ones": "_ones", "full": "_full", "arange": "_arange"}
 CONCATENATE, TRANSPOSE = "Concat", "transpose"
+# What `quantize_model` puts round the quantized forms that operators declare.
+QUANTIZE, DEQUANTIZE = "_contrib_quantize_v2", "_contrib_dequantize"
+REQUANTIZE = "_contrib_requantize"

@@ -9,6 +9,7 @@ from ophost.contract.classic_plan import ClassicPlan
 from ophost.contract.custom_op import CustomOp
 from ophost.contract.params import as_text, unknown_parameter
 from ophost.contract.plan import Plan
+from ophost.contract.quantized_form import FoldedForm, QuantizedForm
 from ophost.contract.sample import Sample
 from ophost.errors import ContractError, ParameterError
 from ophost.runtime.context import Context
@@ -132,6 +133,10 @@ class CustomOpProp:
     def create_operator(self, ctx: Context, in_shapes: Any, in_dtypes: Any) -> CustomOp:
         """A new `CustomOp` for inputs of these shapes and MXNet type codes."""
         raise ContractError(f"{type(self).__name__} defines no create_operator")
+
+    def quantized_form(self) -> QuantizedForm | FoldedForm | None:
+        """How `quantize_model` computes the operator in 8 bits, or None if it stays float."""
+        return None
 
     @classmethod
     def samples(cls, rng: "Generator") -> Iterable[Sample]:

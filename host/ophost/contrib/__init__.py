@@ -1,6 +1,8 @@
 """Other spellings of `nd.contrib` and `sym.contrib`, and MXNet's first autograd interface."""
 
+import importlib
 import sys
+from types import ModuleType
 
 import ophost.nd
 import ophost.sym
@@ -13,3 +15,9 @@ sys.modules.update(
 )
 
 __all__ = ["autograd", "nd", "ndarray", "sym", "symbol"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("quantization", "quant"):  # on demand, to keep `import ophost` quick
+        return importlib.import_module(f"{__name__}.quantization")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

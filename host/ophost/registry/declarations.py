@@ -106,6 +106,15 @@ class Device(Extension):
     noun = "device"
 
 
+class Quantizer(Extension):
+    """The quantized form of the operator `name`, if that does not declare one itself.
+
+    `target(prop)`, or "module:function" for it, does as `CustomOpProp.quantized_form` would.
+    """
+
+    noun = "quantizer"
+
+
 Declaration = Operator | Kernel | Pass | Extension
 
 

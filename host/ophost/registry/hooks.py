@@ -14,6 +14,7 @@ from ophost.registry.declarations import (
     KVStore,
     Operator,
     Pass,
+    Quantizer,
 )
 
 hookspec = pluggy.HookspecMarker("ophost")
@@ -34,6 +35,10 @@ class Hooks:
         """Rewrites of graphs."""
 
     @hookspec
+    def ophost_quantizers(self) -> Iterable[Quantizer] | None:
+        """Quantized forms for operators, which may be another plugin's."""
+
+    @hookspec
     def ophost_iterators(self) -> Iterable[Iterator] | None:
         """Data iterators."""
 
@@ -50,6 +55,7 @@ _KINDS = {
     "ophost_operators": Operator,
     "ophost_kernels": Kernel,
     "ophost_passes": Pass,
+    "ophost_quantizers": Quantizer,
     "ophost_iterators": Iterator,
     "ophost_kvstores": KVStore,
     "ophost_devices": Device,
