@@ -22,20 +22,25 @@ RENAMED = {
     "optimizer": "training.optimizer",
     "optimizer.optimizer": "training.optimizer",
     "lr_scheduler": "training.lr_scheduler",
+    "init": "training.initializer",
+    "initializer": "training.initializer",
+    "callback": "training.callback",
+    "io": "training.io",
+    "io.io": "training.io",
+    "mod": "training.module",
+    "module": "training.module",
+    "module.module": "training.module",
+    "module.base_module": "training.base_module",
     "ndarray.ndarray": "nd",
     "symbol.symbol": "sym",
 }
-_TRAINING = "Bind the symbol, and train with Executor.backward and nd.sgd_update or its kin"
 _LACKING = {
     "gluon": "Gluon. Load an exported network with sym.load, or write one with nd or sym",
     "np numpy": "mx.np. Use NumPy itself: operators take and return its arrays",
     "npx numpy_extension": "mx.npx. Use nd: its operators take and return NumPy arrays",
     "image img recordio": "the mx.image pipeline. Load images with Pillow or OpenCV",
-    "mod module": f"Module. {_TRAINING}",
-    "init initializer": "initializers. Fill the arrays of Executor.arg_dict yourself",
-    "io": "data iterators. Pass each batch to Executor.forward as NumPy arrays",
     "kv kvstore": "KVStore. Train in one process",
-    "callback monitor mon": "training callbacks. Use Executor.set_monitor_callback",
+    "monitor mon": "Monitor. Use Executor.set_monitor_callback",
     "rnn": "mx.rnn's cells. Use sym.RNN, or unroll the cell with sym.FullyConnected",
     "test_utils": "mx.test_utils. Use ophost.testing.check_op and numpy.testing",
     "rtc library": "MXNet's compiled extensions. Write the operator as a plugin",
@@ -80,7 +85,7 @@ class _Finder:
             ours = importlib.import_module(_our_name(rest))
         except ModuleNotFoundError:
             raise UnsupportedImportError(
-                f"ophost does not offer {fullname}. It has nd, sym, autograd, operator and model.",
+                f"ophost does not offer {fullname}. See docs/mxnet.md for what it has.",
                 name=fullname,
             ) from None
         return ModuleSpec(fullname, self, loader_state=ours)  # type: ignore[arg-type]

@@ -1,20 +1,37 @@
 """Checkpoints: `PREFIX-symbol.json`, and `PREFIX-0007.params` for epoch 7."""
 
 import contextlib
+import importlib
 import os
 from collections.abc import Collection, Mapping
-from typing import NoReturn
+from typing import Any, NamedTuple
 
 from ophost.array import files
 from ophost.array.atomic import atomic_write
 from ophost.array.ndarray import NDArray
-from ophost.errors import FileFormatError, UnsupportedError
+from ophost.errors import FileFormatError
 from ophost.graph.symbol import Symbol, load
 
-__all__ = ["load_checkpoint", "load_params", "read_weights", "save_checkpoint"]
+__all__ = [
+    "BatchEndParam",
+    "load_checkpoint",
+    "load_params",
+    "read_weights",
+    "save_checkpoint",
+    "write_weights",
+]
 
 Weights = dict[str, NDArray]
 PathLike = str | os.PathLike[str]
+
+
+class BatchEndParam(NamedTuple):
+    """What a callback is given after a batch."""
+
+    epoch: int
+    nbatch: int
+    eval_metric: Any
+    locals: dict[str, Any] | None
 
 
 def _symbol_path(prefix: PathLike) -> str:
@@ -34,15 +51,22 @@ def save_checkpoint(
     remove_amp_cast: bool = True,
 ) -> None:
     """Write the weights and, unless it is None, the symbol."""
-    groups = {"arg": arg_params, "aux": aux_params}
-    named = {f"{kind}:{name}": x for kind, group in groups.items() for name, x in group.items()}
     with contextlib.ExitStack() as drafts:
         # Neither file is replaced until both have been written.
         if symbol is not None:
             file = drafts.enter_context(atomic_write(_symbol_path(prefix)))
             file.write(symbol.tojson().encode())
             file.flush()
-        files.save(_params_path(prefix, epoch), named)
+        write_weights(_params_path(prefix, epoch), arg_params, aux_params)
+
+
+def write_weights(
+    path: PathLike, arg_params: Mapping[str, NDArray], aux_params: Mapping[str, NDArray]
+) -> None:
+    """Write one file, with `arg:` or `aux:` before each name."""
+    groups = {"arg": arg_params, "aux": aux_params}
+    named = {f"{kind}:{name}": x for kind, group in groups.items() for name, x in group.items()}
+    files.save(path, named)
 
 
 def read_weights(path: PathLike, states: Collection[str] = ()) -> tuple[Weights, Weights]:
@@ -74,10 +98,7 @@ def load_checkpoint(prefix: PathLike, epoch: int) -> tuple[Symbol, Weights, Weig
     return symbol, *read_weights(_params_path(prefix, epoch), set(symbol.list_auxiliary_states()))
 
 
-def __getattr__(name: str) -> NoReturn:
-    if name == "FeedForward":
-        raise UnsupportedError(
-            "ophost does not offer FeedForward. Use load_checkpoint, bind the symbol, and call "
-            "Executor.forward."
-        )
+def __getattr__(name: str) -> Any:
+    if name == "FeedForward":  # imported on demand, with all the rest of training
+        return importlib.import_module("ophost.training.feed_forward").FeedForward
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from ophost import FileFormatError, InputError, UnsupportedError, model, nd, sym
+from ophost import FileFormatError, InputError, model, nd, sym
 from ophost.array.atomic import atomic_write
 from support import run_python
 
@@ -117,8 +117,3 @@ def test_weights_need_distinct_names(tmp_path, contents):
     nd.save(tmp_path / "net-0000.params", contents)
     with pytest.raises(FileFormatError, match="net-0000"):
         model.load_params(tmp_path / "net", 0)
-
-
-def test_feedforward_points_to_what_replaces_it():
-    with pytest.raises(UnsupportedError, match="load_checkpoint"):
-        model.FeedForward.load("net", 0)

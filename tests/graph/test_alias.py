@@ -59,7 +59,7 @@ def test_the_real_mxnet_is_not_displaced(monkeypatch):
 
 @pytest.mark.parametrize(
     "name, remedy",
-    [("gluon", "sym.load"), ("np", "NumPy"), ("mod", "Executor"), ("image", "Pillow")],
+    [("gluon", "sym.load"), ("np", "NumPy"), ("monitor", "Executor"), ("image", "Pillow")],
 )
 def test_a_lacking_part_is_named_with_a_remedy(name, remedy):
     assert not hasattr(ophost, name)

@@ -1,35 +1,255 @@
-"""The base class of evaluation metrics."""
+"""Evaluation metrics. Each is a mean over examples, however they are split into batches."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-from ophost.errors import ContractError, UnsupportedError
+import numpy  # `np` is one of this module's functions
 
-__all__ = ["EvalMetric"]
+from ophost.errors import BoundsError, ParameterError, ShapeError, UnsupportedError
+from ophost.runtime.dtypes import Array
+from ophost.training.eval_metric import (
+    CompositeEvalMetric,
+    CustomMetric,
+    EvalMetric,
+    Names,
+    alias,
+    as_numpy,
+    check_label_shapes,
+    create,
+    register,
+)
+
+__all__ = [
+    "MAE",
+    "MSE",
+    "RMSE",
+    "Accuracy",
+    "CompositeEvalMetric",
+    "CrossEntropy",
+    "CustomMetric",
+    "EvalMetric",
+    "Loss",
+    "NegativeLogLikelihood",
+    "Perplexity",
+    "TopKAccuracy",
+    "alias",
+    "check_label_shapes",
+    "create",
+    "np",
+    "register",
+]
 
 
-class EvalMetric:
-    """A running mean. A subclass's `update` adds to `sum_metric` and `num_inst`."""
+def np(
+    numpy_feval: Callable[[Array, Array], Any],
+    name: str | None = None,
+    allow_extra_outputs: bool = False,
+) -> CustomMetric:
+    """A metric from a function of a label and a prediction, as NumPy arrays."""
+    return CustomMetric(numpy_feval, name, allow_extra_outputs)
 
-    def __init__(
-        self, name: Any, output_names: Any = None, label_names: Any = None, **options: Any
-    ):
-        self.name, self.output_names, self.label_names = str(name), output_names, label_names
-        self.reset()
 
-    def reset(self) -> None:
-        self.sum_metric, self.num_inst = 0.0, 0
+class _Paired(EvalMetric):
+    """Compares each output with one label. A subclass's `_measure` gives a sum and a count."""
+
+    def __init__(self, name: str, output_names: Names, label_names: Names, **config: Any) -> None:
+        super().__init__(name, output_names, label_names, has_global_stats=True, **config)
+
+    def _measure(self, label: Array, pred: Array) -> tuple[float, int]:
+        raise NotImplementedError
 
     def update(self, labels: Any, preds: Any) -> None:
-        raise ContractError(f"{type(self).__name__} defines no update")
+        labels, preds = as_numpy(labels), as_numpy(preds)
+        if len(labels) != len(preds):
+            raise ShapeError(
+                f"{self.name} needs one label for each output, but gets {len(labels)} for "
+                f"{len(preds)}. Choose them with output_names and label_names."
+            )
+        for label, pred in zip(labels, preds, strict=True):
+            self._add(*self._measure(numpy.asarray(label), numpy.asarray(pred)))
 
-    def get(self) -> tuple[Any, Any]:
-        """The name and the mean so far, which is NaN before any update."""
-        return self.name, self.sum_metric / self.num_inst if self.num_inst else math.nan
 
-    def get_name_value(self) -> list[tuple[Any, Any]]:
-        name, value = self.get()
-        return list(zip(name, value, strict=True)) if isinstance(name, list) else [(name, value)]
+def _mismatch(label: Array, pred: Array) -> ShapeError:
+    return ShapeError(f"labels of shape {label.shape} do not fit predictions of shape {pred.shape}")
+
+
+def _rows(label: Array, pred: Array, axis: int) -> tuple[Array, Array]:
+    """Each example's class, and its row of scores."""
+    if label.size * pred.shape[axis] != pred.size:
+        raise _mismatch(label, pred)
+    scores = pred if axis == -1 else numpy.moveaxis(pred, axis, -1)
+    return label.ravel(), scores.reshape(label.size, pred.shape[axis])
+
+
+def _chances(classes: Array, scores: Array) -> Array:
+    """The score of each example's own class."""
+    if classes.size and not 0 <= classes.min() <= classes.max() < scores.shape[1]:
+        raise BoundsError(
+            f"labels should be from 0 to {scores.shape[1] - 1}, but go from {classes.min()} to "
+            f"{classes.max()}"
+        )
+    return scores[numpy.arange(len(classes)), classes.astype(numpy.intp)].astype(float)
+
+
+@register
+@alias("acc")
+class Accuracy(_Paired):
+    """The share of right classes. A prediction is scores along `axis`, or else classes."""
+
+    def __init__(
+        self,
+        axis: int = 1,
+        name: str = "accuracy",
+        output_names: Names = None,
+        label_names: Names = None,
+    ) -> None:
+        super().__init__(name, output_names, label_names, axis=axis)
+        self.axis = axis
+
+    def _measure(self, label: Array, pred: Array) -> tuple[float, int]:
+        are_classes = pred.shape == label.shape or pred.ndim == 1
+        classes = pred.astype(numpy.intp) if are_classes else pred.argmax(self.axis)
+        if classes.size != label.size:
+            raise _mismatch(label, pred)
+        hits = classes.ravel() == label.astype(numpy.intp).ravel()
+        return int(numpy.count_nonzero(hits)), label.size
+
+
+@register
+@alias("top_k_accuracy", "top_k_acc")
+class TopKAccuracy(_Paired):
+    """The share of examples whose class has one of the `top_k` highest scores."""
+
+    def __init__(
+        self,
+        top_k: int = 1,
+        name: str = "top_k_accuracy",
+        output_names: Names = None,
+        label_names: Names = None,
+    ) -> None:
+        if top_k < 1:
+            raise ParameterError(f"top_k should be at least 1, but is {top_k}")
+        name = f"{name.removesuffix(f'_{top_k}')}_{top_k}"
+        super().__init__(name, output_names, label_names, top_k=top_k)
+        self.top_k = top_k
+
+    def _measure(self, label: Array, pred: Array) -> tuple[float, int]:
+        classes, scores = _rows(label, pred, -1)
+        kept = min(self.top_k, scores.shape[1])
+        best = numpy.argpartition(scores, -kept)[:, -kept:]
+        return int(numpy.count_nonzero(best == classes[:, None])), label.size
+
+
+@register
+@alias("ce")
+class CrossEntropy(_Paired):
+    """The mean of `-log(p + eps)`, where `p` is the predicted probability of the right class."""
+
+    def __init__(
+        self,
+        eps: float = 1e-12,
+        name: str = "cross-entropy",
+        output_names: Names = None,
+        label_names: Names = None,
+    ) -> None:
+        super().__init__(name, output_names, label_names, eps=eps)
+        self.eps = eps
+
+    def _measure(self, label: Array, pred: Array) -> tuple[float, int]:
+        return -float(numpy.log(_chances(*_rows(label, pred, 1)) + self.eps).sum()), label.size
+
+
+@register
+@alias("nll_loss")
+class NegativeLogLikelihood(CrossEntropy):
+    """`CrossEntropy` under another name."""
+
+    def __init__(
+        self,
+        eps: float = 1e-12,
+        name: str = "nll-loss",
+        output_names: Names = None,
+        label_names: Names = None,
+    ) -> None:
+        super().__init__(eps, name, output_names, label_names)
+
+
+@register
+class Perplexity(_Paired):
+    """The exponential of the cross-entropy, over the labels other than `ignore_label`."""
+
+    def __init__(
+        self,
+        ignore_label: int | None,
+        axis: int = -1,
+        name: str = "perplexity",
+        output_names: Names = None,
+        label_names: Names = None,
+    ) -> None:
+        super().__init__(name, output_names, label_names, ignore_label=ignore_label, axis=axis)
+        self.ignore_label, self.axis = ignore_label, axis
+
+    def _measure(self, label: Array, pred: Array) -> tuple[float, int]:
+        classes, scores = _rows(label, pred, self.axis)
+        counted = classes != self.ignore_label
+        chances = _chances(numpy.where(counted, classes, 0), scores)[counted]
+        return -float(numpy.log(numpy.maximum(chances, 1e-10)).sum()), chances.size
+
+    def _value(self, total: Any, count: Any) -> Any:
+        return math.exp(super()._value(total, count))
+
+
+def _errors(label: Array, pred: Array) -> Array:
+    if label.size != pred.size or label.squeeze().shape != pred.squeeze().shape:
+        raise _mismatch(label, pred)
+    errors: Array = numpy.subtract(label.ravel(), pred.ravel(), dtype=float)
+    return errors
+
+
+@register
+class MAE(_Paired):
+    """The mean absolute error."""
+
+    def __init__(self, name: str = "mae", output_names: Names = None, label_names: Names = None):
+        super().__init__(name, output_names, label_names)
+
+    def _measure(self, label: Array, pred: Array) -> tuple[float, int]:
+        return float(abs(_errors(label, pred)).sum()), label.size
+
+
+@register
+class MSE(_Paired):
+    """The mean squared error."""
+
+    def __init__(self, name: str = "mse", output_names: Names = None, label_names: Names = None):
+        super().__init__(name, output_names, label_names)
+
+    def _measure(self, label: Array, pred: Array) -> tuple[float, int]:
+        return float(numpy.square(_errors(label, pred)).sum()), label.size
+
+
+@register
+class RMSE(MSE):
+    """The root of the mean squared error."""
+
+    def __init__(self, name: str = "rmse", output_names: Names = None, label_names: Names = None):
+        super().__init__(name, output_names, label_names)
+
+    def _value(self, total: Any, count: Any) -> Any:
+        return math.sqrt(super()._value(total, count))
+
+
+@register
+class Loss(EvalMetric):
+    """The mean of all outputs' elements, for a network whose outputs are losses."""
+
+    def __init__(self, name: str = "loss", output_names: Names = None, label_names: Names = None):
+        super().__init__(name, output_names, label_names, has_global_stats=True)
+
+    def update(self, labels: Any, preds: Any) -> None:
+        for pred in as_numpy(preds):
+            self._add(float(pred.sum(dtype=float)), pred.size)
 
 
 def __getattr__(name: str) -> NoReturn:
