@@ -45,6 +45,7 @@ _COMMANDS: dict[str, Callable[..., Any]] = {
     "pause": _shared.pause,
     "resume": _shared.resume,
     "trace": _shared.trace,
+    "write": lambda traces: _shared.write(_merged(traces)),
 }
 
 
@@ -83,7 +84,7 @@ def dump(finished: bool = True, profile_process: str = "worker") -> None:
     if profile_process == "worker":
         _shared.dump(finished)
     elif traces := _send(profile_process, "trace", finished=bool(finished)):
-        _shared.write(_merged(traces))
+        obey("write", {"traces": traces})
 
 
 def dumps(
@@ -111,6 +112,7 @@ def connect(broadcast: Broadcast | None) -> None:
 
     `broadcast(command, arguments)` has every process call `obey(command, arguments)`. It returns
     their answers by rank, or None in a process that should write no file. All of it fits in JSON.
+    Any process can write the answers to "trace" with `obey("write", {"traces": answers})`.
     """
     global _broadcast
     _broadcast = broadcast
