@@ -25,6 +25,7 @@ from ophost.errors import (
     ContractError,
     DataError,
     DeviceError,
+    DeviceFallbackWarning,
     DTypeError,
     EngineError,
     FileFormatError,
@@ -89,7 +90,9 @@ __all__ = [
     "DTypeError",
     "DataError",
     "Device",
+    "DeviceBackend",
     "DeviceError",
+    "DeviceFallbackWarning",
     "Elementwise",
     "EngineError",
     "Executor",
@@ -163,10 +166,13 @@ if _TYPE_CHECKING:
     from ophost import testing as testing
     from ophost import viz as viz
     from ophost.registry.hooks import hookimpl as hookimpl
+    from ophost.runtime.backend import DeviceBackend
 else:
 
     def __getattr__(name: str) -> _Any:
         # Imported on demand, to keep `import ophost` quick.
+        if name == "DeviceBackend":
+            return _importlib.import_module("ophost.runtime.backend").DeviceBackend
         if name == "hookimpl":
             return _importlib.import_module("ophost.registry.hooks").hookimpl
         if name in ("collective", "engine", "profiler", "testing", "viz"):

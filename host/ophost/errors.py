@@ -62,6 +62,10 @@ class DeviceError(OphostError, RuntimeError):
     """A device is unavailable, or one call mixes devices."""
 
 
+class DeviceFallbackWarning(UserWarning):
+    """An operator has no kernel for its arrays' device, so it runs on the CPU."""
+
+
 class AllocationError(OphostError, MemoryError):
     """An array cannot fit in the device's memory."""
 

@@ -46,7 +46,7 @@ def divide_integers(a: Any, b: Any) -> Any:
 
 def _power_of_integers(a: Any, b: Any) -> Any:
     # NumPy refuses negative exponents. They leave a fraction, so 0, unless the base is 1 or -1.
-    return np.power(a, np.where(b < 0, b & 1, b)) * ((b >= 0) | (np.abs(a) == 1))
+    return np.power(a, b - (b < 0) * (b - (b & 1))) * ((b >= 0) | (np.abs(a) == 1))
 
 
 def _mod(a: Any, b: Any, out: Array | None = None) -> Any:

@@ -15,6 +15,7 @@ class TensorOp(ArrayOp):
     """One output, all of it written, whose shape is `output_shape` of the inputs' shapes."""
 
     writes_everything = True
+    any_device = True
 
     def output_shape(self, *shapes: Any) -> Shape:
         raise NotImplementedError
@@ -44,7 +45,7 @@ def register_row(
 def store(values: Any, out: Array) -> Array:
     """Broadcast values into `out` and convert them as C would. Call it `silently`."""
     if out.dtype.kind in "iu" and out.itemsize < 4 and np.result_type(values).kind == "f":
-        values = np.asarray(values).astype(np.int32)  # so that all processors wrap round alike
+        values = values.astype(np.int32)  # so that all processors wrap round alike
     np.copyto(out, values, casting="unsafe")
     return out
 

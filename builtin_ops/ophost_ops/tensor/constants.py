@@ -71,7 +71,7 @@ class Full(_Filled):
 
     @silently
     def forward(self, *, call: Call) -> Array:
-        return store(np.array(self.value), call.output())
+        return store(call.xp.array(self.value), call.output())
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
@@ -115,7 +115,7 @@ class Arange(TensorOp):
     @silently
     def forward(self, *, call: Call) -> Array:
         out = call.output()
-        return store(np.arange(out.size) // self.repeat * self.step + self._bounds()[0], out)
+        return store(call.xp.arange(out.size) // self.repeat * self.step + self._bounds()[0], out)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
@@ -174,8 +174,8 @@ class ShapeArray(_OfShape):
     def infer_type(self, in_type: Any) -> Any:
         return in_type, [np.int64], []
 
-    def forward(self, data: Array) -> Array:
-        return np.array(data.shape, np.int64)
+    def forward(self, data: Array, *, call: Call) -> Any:
+        return call.xp.array(data.shape, np.int64)
 
 
 @register("size_array")
@@ -192,5 +192,5 @@ class SizeArray(_OfShape):
     def infer_type(self, in_type: Any) -> Any:
         return in_type, [np.int64], []
 
-    def forward(self, data: Array) -> Array:
-        return np.array([data.size], np.int64)
+    def forward(self, data: Array, *, call: Call) -> Any:
+        return call.xp.array([data.size], np.int64)

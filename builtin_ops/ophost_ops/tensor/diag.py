@@ -38,7 +38,8 @@ class Diag(TensorOp):
 
     def _embedded(self, values: Array, out: Array, call: Call) -> Array:
         diagonal = self._diagonal(filled(out, 0), call)
-        diagonal.setflags(write=True)  # NumPy hands out diagonals read-only
+        if call.xp is np:
+            diagonal.setflags(write=True)  # NumPy hands out diagonals read-only
         diagonal[...] = values
         return out
 

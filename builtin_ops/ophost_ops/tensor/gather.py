@@ -41,7 +41,7 @@ def _positions(indices: Array, extent: int, mode: str, lowest: int = 0) -> Any:
     if whole.size and (mode == "raise" or extent == 0):
         is_bad = (whole < lowest) | (whole >= extent)
         if is_bad.any():
-            found = indices.flat[is_bad.argmax()]
+            found = indices.ravel()[is_bad.argmax()]
             raise BoundsError(f"the index {found} is out of range for an axis of length {extent}")
     return whole.clip(0, extent - 1) if mode == "clip" else whole % max(extent, 1)
 
@@ -91,6 +91,8 @@ class _Gather(TensorOp):
     def forward(self, data: Array, indices: Array, *, call: Call) -> Array:
         out, positions = call.output(), self.positions(indices, call)
         outer, _, inner = call.prepared
+        if call.xp is not np:
+            return data.reshape(call.prepared)[:, positions].reshape(out.shape)
         if out.size:
             # NumPy's default mode would copy the result once more.
             rows = out.reshape(outer, positions.size, inner)
@@ -105,7 +107,11 @@ class _Gather(TensorOp):
             grad = grad.astype(np.float32)
         sums = d_data if grad.dtype == d_data.dtype else call.scratch(d_data.shape, grad.dtype)
         rows = grad.reshape(outer, positions.size, inner)
-        _add_rows(positions, rows, filled(sums, 0).reshape(call.prepared))
+        table = filled(sums, 0).reshape(call.prepared)
+        if call.xp is np:
+            _add_rows(positions, rows, table)
+        else:
+            np.add.at(table, (slice(None), positions), rows)
         return (d_data if sums is d_data else store(sums, d_data)), None
 
 
@@ -171,11 +177,11 @@ class GatherND(_Gather):
         yield Sample("too many axes", [data.ravel(), indices], raises=ShapeError)
 
 
-def _picked_positions(indices: Array, layout: Shape, mode: str) -> Any:
+def _picked_positions(indices: Array, layout: Shape, mode: str, xp: Any) -> Any:
     """In a flattened (outer, extent, inner) array, the positions of one index for each line."""
     outer, extent, inner = layout
     along = _positions(indices, extent, mode).reshape(outer, inner)
-    return ((np.arange(outer)[:, None] * extent + along) * inner + np.arange(inner)).ravel()
+    return ((xp.arange(outer)[:, None] * extent + along) * inner + xp.arange(inner)).ravel()
 
 
 class _Picking(_Gather):
@@ -209,7 +215,7 @@ class Pick(_Picking):
     def positions(self, indices: Array, call: Call) -> Any:
         shape = call.in_shapes[0]
         axis = self.axis % len(shape)
-        return _picked_positions(indices, _split_at(shape, axis, axis + 1), self.mode)
+        return _picked_positions(indices, _split_at(shape, axis, axis + 1), self.mode, call.xp)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
@@ -236,7 +242,7 @@ class BatchTake(_Picking):
         return [shape, indices], [indices], []
 
     def positions(self, indices: Array, call: Call) -> Any:
-        return _picked_positions(indices, (indices.size, call.in_shapes[0][-1], 1), "clip")
+        return _picked_positions(indices, (indices.size, call.in_shapes[0][-1], 1), "clip", call.xp)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
@@ -306,7 +312,7 @@ class OneHot(TensorOp):
     @silently
     def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Any:
         values = self.on_value, self.off_value
-        return [store(np.array(value), np.empty((), self.dtype)) for value in values]
+        return [store(np.array(value), np.empty((), self.dtype))[()] for value in values]
 
     def forward(self, indices: Array, *, call: Call) -> Array:
         (on, off), whole = call.prepared, _whole(indices)

@@ -193,6 +193,7 @@ class SliceChannel(ArrayOp):
     squeeze_axis: Annotated[bool, Param("Remove the axis, which must then have length 1.")] = False
     backward_needs = ()
     writes_everything = True
+    any_device = True
 
     @property
     def outputs(self) -> Sequence[str]:

@@ -46,7 +46,8 @@ def _reversed(values: Array) -> Array:
 def _order(lines: Array, count: int, ascending: bool) -> Array:
     """The positions of the first `count` elements of each line, once it is sorted."""
     keys, length = lines if ascending else _reversed(lines), lines.shape[-1]
-    if keys.dtype != np.float32 or keys.size < 1024 or length >= 2**32:
+    is_packable = isinstance(keys, np.ndarray) and keys.dtype == np.float32 and length < 2**32
+    if not is_packable or keys.size < 1024:
         return keys.argsort(kind="stable")[..., :count]
     # NumPy's vectorised sort and partition are many times quicker, but not stable. So they get
     # distinct integers: one that is ordered as the float is, above the position.
@@ -116,6 +117,10 @@ class Sort(_Sorting):
     outputs = ("output0",)  # MXNet's name
 
     def forward(self, data: Array, *, call: Call) -> Array:
+        if call.xp is not np:  # where only contiguous lines can be sorted in place
+            out, lines = call.output(), _lines(data, self.axis)
+            _lines(out, self.axis)[...] = np.take_along_axis(lines, self._order(data), -1)
+            return out
         out = store(data.reshape(call.out_shapes[0]), call.output())
         if self.is_ascend:
             _lines(out, self.axis).sort()
@@ -167,6 +172,7 @@ class TopK(ArrayOp):
     is_ascend: Ascending = False
     dtype: IndexType = np.dtype(np.float32)
     writes_everything = True
+    any_device = True
 
     @property
     def outputs(self) -> Sequence[str]:

@@ -37,7 +37,8 @@ class Permutation(NamedTuple):
         return Permutation(shape, tuple(map(sorted(runs).index, runs)))
 
     def apply(self, data: Array, out: Array) -> Array:
-        if self.order in ((1, 0), (0, 2, 1)) and data.itemsize >= 4 and data.size > 1024:
+        is_large = isinstance(data, np.ndarray) and data.itemsize >= 4 and data.size > 1024
+        if is_large and self.order in ((1, 0), (0, 2, 1)):
             return transpose_matrices(data.reshape(-1, *self.shape[-2:]), out)
         view = data.reshape(self.shape).transpose(self.order)
         copy_strided(view, out.reshape(view.shape))

@@ -16,6 +16,7 @@ from ophost import (
     parallel_for,
     register,
 )
+from ophost_ops.tensor.base import store
 
 _BLOCK = 8192
 
@@ -61,6 +62,7 @@ class _Polynomial(ArrayOp):
     widens_float16 = True
     writes_everything = True
     same_shape = True
+    any_device = True
 
     def _number_type(self, data: Array) -> Any:
         # Integers are computed in float64 and truncated, so a coefficient of 0.5 counts.
@@ -68,6 +70,8 @@ class _Polynomial(ArrayOp):
 
     def _times_slope(self, grad: Array, data: Array, out: Array, b: float) -> Array:
         number = self._number_type(data)
+        if not isinstance(out, np.ndarray):
+            return store(grad * (number(2 * self.a) * data + number(b)), out)
         _slope(grad.ravel(), data.ravel(), out.ravel(), number(self.a), number(b))
         return out
 
@@ -85,6 +89,8 @@ class Quadratic(_Polynomial):
 
     def forward(self, data: Array, *, call: Call) -> Array:
         out, number = call.output(), self._number_type(data)
+        if call.xp is not np:
+            return store((number(self.a) * data + number(self.b)) * data + number(self.c), out)
         _value(data.ravel(), out.ravel(), number(self.a), number(self.b), number(self.c))
         return out
 

@@ -174,7 +174,8 @@ class _Extreme(_Reduction):
     @silently
     def forward(self, data: Array, *, call: Call) -> Array:
         over, out = call.prepared, call.output()
-        self.choose.reduce(data, over.axes, out=out.reshape(over.kept), keepdims=True)
+        extreme = data.max if self.choose is np.maximum else data.min  # no device has `reduce`
+        extreme(over.axes, out=out.reshape(over.kept), keepdims=True)
         return out
 
     @silently
@@ -229,10 +230,12 @@ class Norm(TensorOp):
         return reduced(in_shapes[0], self.axis)
 
     def _length(self, data: Array, axes: tuple[int, ...]) -> Any:
-        if data.dtype != np.float64:  # in float64, no square of a narrower number is out of range
+        if (
+            data.dtype != np.float64 or not data.size
+        ):  # in float64, no square of a narrower number is out of range
             return np.sqrt(np.square(data, dtype=np.float64).sum(axes, keepdims=True))
         # A power of two near the largest magnitude keeps the squares in range, and rounds nothing.
-        exponent = np.frexp(np.abs(data).max(axes, keepdims=True, initial=0))[1]
+        exponent = np.frexp(np.abs(data).max(axes, keepdims=True))[1]
         squares = np.square(np.ldexp(data, -exponent))
         return np.ldexp(np.sqrt(squares.sum(axes, keepdims=True)), exponent)
 

@@ -10,10 +10,11 @@ from ophost.array.ndarray import NDArray, borrow, copy_of, from_user
 from ophost.array.spec import Spec, spec_of
 from ophost.array.storage import Storage
 from ophost.errors import AllocationError, DataError, DTypeError, ParameterError, ShapeError
-from ophost.runtime.context import Context, as_context
+from ophost.runtime.context import Context, as_context, dlpack_context
 from ophost.runtime.dtypes import FLOAT32, Array, DType, as_dtype
 
 ShapeLike = int | Sequence[int]
+_MAIN_MEMORY = (1, 3, 11, 13)  # DLPack's types that NumPy reads: plain, pinned and managed
 
 
 def _dtype_or_default(dtype: Any) -> DType:
@@ -47,7 +48,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
         raise DTypeError("a masked array would lose its mask. Pass its filled() values.")
     result = copy_of(source, as_context(ctx), _dtype_or_default(dtype))
     if source.dtype.kind in "iu" and (dtype is None or result._data.dtype.kind in "iu"):
-        _refuse_changed_integers(source.ravel(), result._data.ravel())
+        _refuse_changed_integers(source.ravel(), np.ravel(result._data))
     return result
 
 
@@ -158,7 +159,8 @@ def linspace(
 def eye(N: int, M: int = 0, k: int = 0, ctx: Context | None = None, dtype: Any = None) -> NDArray:
     """An N by M (or N by N) matrix with ones on diagonal `k`, float32 by default."""
     result = zeros((N, M or N), ctx, dtype)
-    np.fill_diagonal(result._data[max(-k, 0) :, max(k, 0) :], 1)
+    rows = np.arange(max(-k, 0), min(N, (M or N) - k))
+    result._data[rows, rows + k] = 1
     return result
 
 
@@ -179,7 +181,19 @@ class _Capsule:
 
 def from_dlpack(source: Any) -> NDArray:
     """Share the memory of another library's array or DLPack capsule. A strided one is copied."""
+    if hasattr(source, "__dlpack_device__") and source.__dlpack_device__()[0] not in _MAIN_MEMORY:
+        return _from_device(source)
     return borrow(np.from_dlpack(source if hasattr(source, "__dlpack__") else _Capsule(source)))
+
+
+def _from_device(source: Any) -> NDArray:
+    ctx = dlpack_context(*source.__dlpack_device__())
+    data = ctx.device.share(source)
+    if not data.c_contiguous or not data.ndim:
+        return copy_of(data, ctx, as_dtype(data.dtype))
+    storage = Storage()
+    storage.exposed = True
+    return NDArray(data, spec_of(data.shape, data.dtype, ctx), storage)
 
 
 def to_dlpack_for_read(data: NDArray) -> Any:

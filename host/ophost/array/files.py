@@ -121,6 +121,7 @@ def save(fname: str | os.PathLike[str], data: Any) -> None:
     if not all(isinstance(value, NDArray | np.ndarray) for value in values):
         raise InputError("save takes an array, a list of arrays, or a dict of arrays")
     arrays = [value if isinstance(value, NDArray) else borrow(value) for value in values]
+    arrays = [array if array.context.is_cpu else array._copy(CPU) for array in arrays]
     with atomic_write(fname) as file:
         _FORMATS.get(Path(fname).suffix.lower(), _PARAMS)[1](file, arrays, names)
 

@@ -20,7 +20,7 @@ def numpy_key(key: Any) -> tuple[Any, ...]:
     items: list[Any] = []
     for item in key if type(key) is tuple else (key,):
         if isinstance(item, NDArray | np.ndarray | list | tuple | range):
-            items += _index_arrays(item._data if isinstance(item, NDArray) else np.asarray(item))
+            items += _index_arrays(np.asarray(item._data if isinstance(item, NDArray) else item))
         else:
             items.append(item)
     return tuple(items)
@@ -42,7 +42,7 @@ def is_basic(items: tuple[Any, ...]) -> bool:
 def _check_masks(shape: Shape, key: Any) -> None:
     """Refuse a boolean mask of the wrong shape, which as positions might happen to fit."""
     items = key if type(key) is tuple else (key,)
-    plain = [item._data if isinstance(item, NDArray) else item for item in items]
+    plain = [np.asarray(item._data) if isinstance(item, NDArray) else item for item in items]
     if any(isinstance(i, np.ndarray | list) and np.asarray(i).dtype.kind == "b" for i in plain):
         np.broadcast_to(False, shape)[tuple(plain)]
 

@@ -69,7 +69,8 @@ class NDArray:
 
     def asnumpy(self) -> Array:
         """A copy as a NumPy array."""
-        return self._data.copy()
+        data = self._data
+        return data.copy() if type(data) is ndarray else np.array(data)
 
     def asscalar(self) -> Any:
         """The only element, as a NumPy scalar."""
@@ -80,6 +81,7 @@ class NDArray:
     def wait_to_read(self) -> None:
         """Wait for the queued work that writes this array, and raise its exception."""
         self._storage.wait()
+        self._spec.ctx.device.synchronize()
 
     def wait_to_write(self) -> None:
         """As `wait_to_read`, and wait for the queued work that reads it too."""

@@ -3,6 +3,8 @@
 import zlib
 from typing import Any
 
+import numpy as np
+
 from ophost.runtime.dtypes import Array
 
 
@@ -30,8 +32,12 @@ class Storage:
             self.lent = self.lent or {}
             part = (data.ctypes.data, data.nbytes)
             if part not in self.lent:
-                self.lent[part] = (data, zlib.crc32(data.data))
+                self.lent[part] = (data, _checksum(data))
 
     def changed_by_borrower(self) -> bool:
         parts = list((self.lent or {}).values())
-        return any(zlib.crc32(data.data) != checksum for data, checksum in parts)
+        return any(_checksum(data) != checksum for data, checksum in parts)
+
+
+def _checksum(data: Array) -> int:
+    return zlib.crc32(np.asarray(data).data)

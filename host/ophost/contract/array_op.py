@@ -49,6 +49,8 @@ class ArrayOp(CustomOpProp):
     inplace: ClassVar[tuple[tuple[str, str], ...]] = ()
     #: A contiguous view of the first input is returned to the caller as a view, not copied.
     returns_view: ClassVar[bool] = False
+    #: The code needs only `call.xp` and NumPy's dispatch, so it runs on any device's own arrays.
+    any_device: ClassVar[bool] = False
     #: Forward uses `call.derived`.
     derives: ClassVar[bool] = False
 

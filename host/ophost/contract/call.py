@@ -60,7 +60,8 @@ class Call:
     @property
     def xp(self) -> ModuleType:
         """The array namespace of the device: NumPy on the CPU."""
-        return self._plan.ctx.device.xp
+        xp: ModuleType = self._plan.ctx.device.xp
+        return xp
 
     @property
     def rng(self) -> "Generator":

@@ -7,7 +7,14 @@ import numpy as np
 from ophost.array.ndarray import NDArray, from_user, share
 from ophost.contract.plan import Plan
 from ophost.dispatch.tape import leaf_of
-from ophost.errors import DTypeError, GradientError, InputError, ReadOnlyError, ShapeError
+from ophost.errors import (
+    DeviceError,
+    DTypeError,
+    GradientError,
+    InputError,
+    ReadOnlyError,
+    ShapeError,
+)
 
 
 def check_destinations(plan: Plan, out: Any) -> list[NDArray]:
@@ -26,6 +33,8 @@ def check_destinations(plan: Plan, out: Any) -> list[NDArray]:
             array = from_user(array) if shared is None else shared
         if spec is not None and spec is not array._spec:
             _check_fit(array, spec.shape, spec.dtype)
+            if array.context.device is not spec.ctx.device:
+                raise DeviceError(f"out is on {array.context}, not {spec.ctx}. Use copyto().")
         if not array._data.flags.writeable:
             raise ReadOnlyError("out is read-only, as an operator's inputs are")
         destinations.append(array)

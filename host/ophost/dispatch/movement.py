@@ -24,6 +24,8 @@ _Pullback = Callable[[Array], Array]
 
 
 def _as_gradient(values: Array, spec: Spec) -> NDArray:
+    if not spec.ctx.is_cpu:
+        return copy_of(values.reshape(spec.shape), spec.ctx, spec.dtype)._read_only()
     data = np.ascontiguousarray(values, spec.dtype).reshape(spec.shape)
     return NDArray(data, spec, Storage())._read_only()
 

@@ -25,6 +25,7 @@ from ophost.nd.functions import Custom
 from ophost.nd.functions import function_for as _function_for
 from ophost.nd.methods import concatenate, moveaxis
 from ophost.operator_table import BINARY as _BINARY
+from ophost.runtime.context import synchronize_devices as _synchronize_devices
 
 __all__ = [
     "Custom",
@@ -55,6 +56,7 @@ def waitall() -> None:
     from ophost.runtime.engine import ENGINE  # on demand, to keep `import ophost` quick
 
     ENGINE.wait_for_all()
+    _synchronize_devices()
 
 
 _methods.attach_methods()

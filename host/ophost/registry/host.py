@@ -21,6 +21,7 @@ from ophost.registry import discovery, ledger
 from ophost.registry.declarations import (
     SCRIPT,
     Declaration,
+    Device,
     Extension,
     Kernel,
     Operator,
@@ -31,6 +32,7 @@ from ophost.registry.discovery import Failure, Plugin, is_named, origin_of
 from ophost.registry.extensions import Extensions
 from ophost.registry.observers import Observer, Observers
 from ophost.registry.resolved import Description, ResolvedOperator, as_prop_class
+from ophost.runtime.context import Backends
 
 if TYPE_CHECKING:
     from ophost.registry.hooks import PluginManager
@@ -366,6 +368,10 @@ _installing: ContextVar[tuple[tuple[Host, Plugin], ...]] = ContextVar("installin
 _outer: ContextVar[tuple[Host, ...]] = ContextVar("outer_hosts", default=())
 #: The host of the innermost `with host:`, or else the default one, which has every plugin.
 current_host: Callable[[], Host] = current.get
+Backends.names = lambda: current_host().provided(Device)
+Backends.find = lambda device_type: current_host().find(
+    Device, device_type, "Use cpu(), or install one: ophost-cuda provides gpu()."
+)
 
 
 def register(

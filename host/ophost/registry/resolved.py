@@ -86,6 +86,10 @@ class ResolvedOperator:
         ctx: Context,
         absent: tuple[str, ...] = (),
     ) -> Plan:
+        if not ctx.is_cpu:
+            from ophost.registry.placement import plan_on_device
+
+            return plan_on_device(self, params, specs, ctx, absent)
         prop = self.build_prop(params, len(specs), absent)
         chosen = self._choose(prop, specs, ctx) if self.kernels else None
         if chosen:

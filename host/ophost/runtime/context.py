@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ophost.errors import AllocationError, DeviceError, ShapeError
+from ophost.errors import AllocationError, DeviceError, PluginError, ShapeError
 from ophost.runtime.dtypes import Array, DType, Shape
 from ophost.runtime.memory import PHYSICAL_BYTES, SMALLEST_POOLED, MemoryPool, MemoryUse
 
@@ -28,14 +28,27 @@ class CpuDevice:
     def allocators(self, shape: Shape, dtype: DType) -> tuple[Allocator, Allocator]:
         """Two functions that each return a new array: one uninitialised, one of zeros."""
         nbytes = math.prod(shape) * dtype.itemsize
-        if len(shape) > _MOST_AXES or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
-            raise ShapeError(f"no array can have the shape {shape!s:.200}")
+        check_allocatable(shape, dtype)
         if nbytes > PHYSICAL_BYTES:
             # Refused only when called: a memory-mapped array can be this large.
             refuse = partial(_refuse, shape, dtype, nbytes)
             return refuse, refuse
         source: Any = np if nbytes < SMALLEST_POOLED else self.pool
         return partial(source.empty, shape, dtype), partial(source.zeros, shape, dtype)
+
+    def synchronize(self) -> None:
+        """The CPU queues nothing."""
+
+    def memory(self, reset_peak: bool) -> MemoryUse:
+        return self.pool.use(reset_peak)
+
+    def release(self) -> None:
+        self.pool.release()
+
+
+def check_allocatable(shape: Shape, dtype: DType) -> None:
+    if len(shape) > _MOST_AXES or math.prod(filter(None, shape)) * dtype.itemsize >= 2**63:
+        raise ShapeError(f"no array can have the shape {shape!s:.200}")
 
 
 def _refuse(shape: Shape, dtype: DType, nbytes: int) -> Array:
@@ -46,6 +59,15 @@ def _refuse(shape: Shape, dtype: DType, nbytes: int) -> Array:
 
 
 _CPU_DEVICE = CpuDevice()
+# The plugins' devices that have been used. They belong to the process, as their arrays do.
+_opened: dict["Context", Any] = {}
+
+
+class Backends:
+    """The current host's types of device, and the `DeviceBackend` of one. Set by the registry."""
+
+    names: ClassVar[Callable[[], list[str]]]
+    find: ClassVar[Callable[[str], Any]]
 
 
 class Context:
@@ -66,18 +88,34 @@ class Context:
         return known
 
     @property
-    def device(self) -> CpuDevice:
-        if self.device_type not in ("cpu", ABSTRACT.device_type):
-            raise DeviceError(f"no installed plugin provides the device {self}. Use cpu().")
-        return _CPU_DEVICE
+    def is_cpu(self) -> bool:
+        """Whether its arrays are in main memory."""
+        return self.device_type in ("cpu", "abstract")
+
+    @property
+    def device(self) -> Any:
+        """What allocates its arrays: for all but the CPU, a plugin's `DeviceBackend`."""
+        if self.is_cpu:
+            return _CPU_DEVICE
+        return _opened.get(self) or _opened.setdefault(self, self._open())
+
+    def _open(self) -> Any:
+        try:
+            backend = Backends.find(self.device_type)
+        except PluginError as error:
+            raise DeviceError(f"no installed plugin provides the device {self}: {error}") from error
+        count = backend.count()
+        if not 0 <= self.device_id < count:
+            raise DeviceError(f"there is no {self}: this machine has {count} of that type")
+        return backend(self.device_id)
 
     def memory(self, reset_peak: bool = False) -> MemoryUse:
         """The bytes of the device's pool that are `in_use` and `idle`, and the `peak` in use."""
-        return self.device.pool.use(reset_peak)
+        return MemoryUse(*self.device.memory(reset_peak))
 
     def empty_cache(self) -> None:
         """Give the device's idle pooled memory back to the system."""
-        self.device.pool.release()
+        self.device.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Context, (self.device_type, self.device_id)
@@ -99,7 +137,7 @@ def cpu(device_id: int = 0) -> Context:
 
 
 def cpu_pinned(device_id: int = 0) -> Context:
-    """The CPU: with no GPU to copy to, no memory needs pinning."""
+    """The CPU. A device pins memory for itself as it copies."""
     return cpu(device_id)
 
 
@@ -110,7 +148,22 @@ def gpu(device_id: int = 0) -> Context:
 
 def num_gpus() -> int:
     """The number of GPUs that arrays can be put on, which is 0 without a device plugin."""
-    return 0
+    try:
+        return int(Backends.find("gpu").count())
+    except (PluginError, DeviceError):  # using gpu() tells which
+        return 0
+
+
+def dlpack_context(dlpack_type: int, device_id: int) -> Context:
+    for device_type in Backends.names():
+        if Backends.find(device_type).dlpack_type == dlpack_type:
+            return Context(device_type, device_id)
+    raise DeviceError(f"no installed plugin provides the array's device, DLPack's {dlpack_type}")
+
+
+def synchronize_devices() -> None:
+    for device in list(_opened.values()):
+        device.synchronize()
 
 
 def let_cpu_stand_in(for_gpu: bool) -> None:
