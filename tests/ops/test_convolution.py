@@ -1,10 +1,17 @@
 """Convolution and Deconvolution, against a sum over the taps."""
 
+import itertools
+
 import numpy as np
 import pytest
 
+import ophost
 from ophost import ParameterError, ShapeError, autograd, nd
+from ophost_ops.common.window import Window
 from ophost_ops.nn import convolution_columns
+from ophost_ops.nn.tiled import winograd
+from ophost_ops.nn.tiled.direct import Layer
+from ophost_ops.nn.tiled.winograd import Winograd
 from training_pass import assert_all_close, assert_same_bits_on_any_threads, noise, train
 
 # The images' shape, filters, groups, kernel, stride, dilate, pad.
@@ -37,13 +44,15 @@ def by_taps(images, weight, groups, stride, dilate, pad):
     extents = [(n - (k - 1) * d - 1) // s + 1 for n, k, s, d in axes]
     head = noise((len(images), len(weight), *extents), images.dtype, seed=2)
     out, d_padded, d_weight = np.zeros(head.shape), np.zeros(padded.shape), np.zeros(weight.shape)
-    for f, c, *tap in np.ndindex(weight.shape):
-        channel = f // (len(weight) // groups) * weight.shape[1] + c
+    filters, channels = len(weight) // groups, weight.shape[1]
+    for group, *tap in np.ndindex(groups, *weight.shape[2:]):
+        f, c = (slice(group * n, (group + 1) * n) for n in (filters, channels))
         steps = zip(tap, extents, stride, dilate, strict=True)
-        seen = (slice(None), channel, *(slice(t * d, t * d + n * s, s) for t, n, s, d in steps))
-        out[:, f] += padded[seen] * weight[f, c, *tap]
-        d_padded[seen] += head[:, f].astype(float) * weight[f, c, *tap]
-        d_weight[f, c, *tap] = np.sum(padded[seen] * head[:, f])
+        seen = (slice(None), c, *(slice(t * d, t * d + n * s, s) for t, n, s, d in steps))
+        matrix, others = weight[f, :, *tap].astype(float), [0, *range(2, head.ndim)]
+        out[:, f] += np.einsum("nc...,fc->nf...", padded[seen], matrix)
+        d_padded[seen] += np.einsum("nf...,fc->nc...", head[:, f], matrix)
+        d_weight[f, :, *tap] = np.tensordot(head[:, f], padded[seen], (others, others))
     inside = [slice(p, p + n) for p, n in zip(pad, images.shape[2:], strict=True)]
     return out, head, d_padded[:, :, *inside], d_weight
 
@@ -79,6 +88,70 @@ def check_both(case, dtype, tolerance, channels_last=False):
 @pytest.mark.parametrize("channels_last", [False, True])
 def test_values_and_gradients(case, dtype, tolerance, channels_last):
     check_both(case, dtype, tolerance, channels_last)
+
+
+# Sizes at which tiles, panels and blocks of channels are several, and have remainders.
+ONES = (1, 1)
+LARGER = [
+    ((2, 19, 13, 18), 37, 1, (3, 3), ONES, ONES, ONES),
+    ((1, 70, 9, 11), 21, 1, (3, 3), ONES, ONES, (0, 3)),
+    ((3, 16, 47, 50), 16, 1, (3, 3), ONES, ONES, (1, 0)),
+    ((2, 27, 11, 9), 70, 1, (3, 3), (2, 2), ONES, ONES),
+    ((2, 3, 41, 37), 20, 1, (7, 7), (2, 2), ONES, (3, 3)),
+    ((2, 66, 5, 6), 42, 2, (2, 3), ONES, (2, 1), ONES),
+    ((3, 200, 11, 13), 19, 1, ONES, ONES, ONES, (0, 0)),
+    ((2, 40, 15, 14), 18, 2, ONES, ONES, ONES, (0, 0)),
+    ((1, 5, 2, 2), 9, 1, (3, 3), (4, 4), ONES, ONES),
+]
+
+
+@pytest.mark.parametrize("case", LARGER, ids=str)
+@pytest.mark.parametrize("variant", ophost.instruction_sets())
+def test_float32_on_each_instruction_set(case, variant):
+    with ophost.instruction_set(variant):
+        check_both(case, np.float32, 2e-5)
+        check_both(case, np.float32, 2e-5, channels_last=True)
+
+
+def test_the_larger_cases_reach_both_schedules_of_winograd():
+    chosen = []
+    for (count, channels, *extents), filters, _, *rest in LARGER[:3]:
+        window, layer = Window.over(extents, *rest), Layer(1, channels, filters, 9)
+        assert Winograd.pays(window, count, layer, False)
+        chosen.append(Winograd(window, count, layer, False)._is_shared)
+    assert chosen == [True, True, False]
+
+
+def test_a_gradient_of_many_tiles_is_summed_in_parts(monkeypatch, host):
+    monkeypatch.setattr(winograd, "_GRADIENT_FLOATS", 1)
+    check_both(LARGER[2], np.float32, 2e-5)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_value_that_is_not_finite_reaches_only_its_own_windows(value):
+    data, weight = np.ones((2, 32, 16, 16), np.float32), np.ones((32, 32, 3, 3), np.float32)
+    data[1, 5, 8, 3] = value
+    out, _, d_weight = train(
+        nd.Convolution,
+        [data, weight],
+        np.ones((2, 32, 14, 14), np.float32),
+        kernel=(3, 3),
+        num_filter=32,
+        no_bias=True,
+    )
+    expected, d_expected = np.full(out.shape, 288.0), np.full(weight.shape, 392.0)
+    expected[1, :, 6:9, 1:4] = d_expected[:, 5] = value
+    np.testing.assert_allclose(out, expected, rtol=1e-5)
+    np.testing.assert_allclose(d_weight, d_expected, rtol=1e-5)
+
+
+def test_one_array_serves_as_the_weight_of_different_layers():
+    data, weight = noise((1, 3, 3, 3), np.float32), noise((3, 3, 3, 3), np.float32, seed=1)
+    kept = nd.array(weight)
+    for op, layout in itertools.product((nd.Convolution, nd.Deconvolution), ("NCHW", "NHWC")):
+        params = {"kernel": (3, 3), "num_filter": 3, "no_bias": True, "layout": layout}
+        found = op(nd.array(data), kept, **params).asnumpy()
+        assert np.array_equal(found, op(data, weight, **params))
 
 
 @pytest.mark.parametrize("case", CASES[:8], ids=str)
@@ -119,10 +192,10 @@ def test_an_empty_batch_has_zero_gradients(op, groups):
     assert out.size == 0 and not any(grad.any() for grad in grads)
 
 
-@pytest.mark.parametrize("groups", [1, 12])
+@pytest.mark.parametrize("groups", [1, 2, 24])
 def test_threads_do_not_change_the_bits(groups):
-    inputs = [noise(shape, np.float32) for shape in [(3, 12, 33, 35), (12, 12 // groups, 3, 3)]]
-    params = {"kernel": (3, 3), "num_filter": 12, "num_group": groups, "no_bias": True}
+    inputs = [noise(shape, np.float32) for shape in [(3, 24, 33, 35), (24, 24 // groups, 3, 3)]]
+    params = {"kernel": (3, 3), "num_filter": 24, "num_group": groups, "no_bias": True}
     assert_same_bits_on_any_threads(lambda: train(nd.Convolution, inputs, **params))
 
 

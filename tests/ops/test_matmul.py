@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ophost
-from ophost_ops.common.matmul import matmul
+from ophost_ops.common.matmul import matmul, product
 
 
 @pytest.fixture(params=ophost.instruction_sets(), autouse=True)
@@ -63,6 +63,34 @@ def test_a_nan_stays_in_its_row_or_column(dtype):
     a[6, 4] = b[0, 10] = np.nan
     matmul(a, b, out)
     assert (out[:6, :10] == 5).all() and np.isnan(out[6]).all() and np.isnan(out[:, 10]).all()
+
+
+@pytest.mark.parametrize(
+    "rows, columns, depth",
+    [
+        (1, 131, 77),
+        (2, 5, 1001),
+        (25, 7, 64),
+        (23, 18, 70),
+        (400, 21, 9),
+        (50, 600, 3),
+        (9, 1, 999),
+    ],
+)
+def test_the_product_on_the_pool(rows, columns, depth):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-4, 5, (2, rows, depth)), rng.integers(-4, 5, (3, 2, depth, columns))
+    biases = None, rng.integers(-4, 5, columns), rng.integers(-4, 5, (2, rows, 1))
+
+    def stored(matrices, is_turned):
+        matrices = matrices.astype(np.float32)
+        return matrices.mT.copy().mT if is_turned else matrices
+
+    for a_is_turned, b_is_turned, bias in itertools.product((False, True), (False, True), biases):
+        out = np.full((3, 2, rows, columns), np.nan, np.float32)
+        given = None if bias is None else bias.astype(np.float32)
+        product(stored(a, a_is_turned), stored(b, b_is_turned), out, given)
+        assert np.array_equal(out, a @ b + (0 if bias is None else bias))
 
 
 def test_operands_that_do_not_fit_are_refused():

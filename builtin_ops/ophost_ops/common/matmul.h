@@ -8,6 +8,7 @@
  *   matmul            C = A B, or C += A B. Packs B as it goes
  *   matmul_pack       lays out up to `matmul_width` columns of B as a panel, to be used many times
  *   matmul_panel      the product with one panel. C is still in cache afterwards, for an epilogue
+ *   matmul_step       the micro-kernel's one step, for a kernel that feeds or finishes tiles itself
  *   vector_transpose  and `vector_sum`: for a kernel that writes panels itself
  *
  * A panel is `depth` rows of `matmul_width` elements, zero from the last column to the end of its
@@ -22,7 +23,7 @@
 
 /* A tile of C stays in registers, beside one row of the panel and one element of A. */
 #if defined(__AVX512F__)
-enum { MATMUL_ROWS = 8, MATMUL_VECTORS = 3 }; /* 24 + 3 + 1 of 32 */
+enum { MATMUL_ROWS = 6, MATMUL_VECTORS = 4 }; /* 24 + 4 + 1 of 32 */
 #elif defined(__aarch64__)
 enum { MATMUL_ROWS = 6, MATMUL_VECTORS = 3 }; /* 18 + 3 + 6 of 32: GCC loads A's column at once */
 #elif defined(__FMA__)
@@ -49,6 +50,9 @@ OPH_INLINE int64_t matmul_depth_block(int64_t depth) {
 #define VECTOR TYPED(vector)
 #define MATRIX TYPED(matrix)
 #define PANEL TYPED(matmul_width)
+/* A tile's sums. Of a plain type: as VECTORs, GCC copies them between registers on every step. */
+#define MATMUL_SUMS(type, name) \
+    type __attribute__((vector_size(OPH_VECTOR_BYTES))) name[MATMUL_ROWS][MATMUL_VECTORS]
 #define UNROLLED _Pragma("GCC unroll 16")
 
 #define REAL float

@@ -1,12 +1,64 @@
-"""The matrix product that C kernels include as `matmul.h`, reachable from Python to test it."""
+"""The matrix product that C kernels include as `matmul.h`, for Python."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
 
-from ophost import Array, CLibrary, ShapeError
+from ophost import Array, CLibrary, Shape, ShapeError
 
 _LIBRARY = CLibrary(Path(__file__).with_name("matmul.c"))
+_FLOAT32 = np.dtype(np.float32)
+_SMALLEST_POOLED = 8192  # multiply-adds. Below this BLAS uses no threads, and is quicker to call
+
+
+def product(a: Array, b: Array, out: Array, bias: Array | None = None) -> Array:
+    """Write `a @ b + bias` into `out`, and return that. All broadcast to its 2 to 4 axes.
+
+    float32 runs on the pool, since the threads of BLAS would go on competing with the pool's.
+
+    >>> product(np.array([[1.0, 2.0]]), np.array([[3.0], [4.0]]), np.empty((1, 1)), np.ones(1))
+    array([[12.]])
+    """
+    if out.dtype == _FLOAT32 and out.size * a.shape[-1] >= _SMALLEST_POOLED:
+        left, right = _in_memory_order(a), _in_memory_order(b)
+        if left is not None and right is not None and out.flags.c_contiguous:
+            table = _table(
+                (a.shape, a.strides),
+                (b.shape, b.strides),
+                (out.shape, out.strides),
+                ((), ()) if bias is None else (bias.shape, bias.strides),
+            )
+            _LIBRARY.multiply_on_pool(table, left, right, bias, out)
+            return out
+    with np.errstate(all="ignore"):
+        np.matmul(a, b, out)
+        if bias is not None:
+            out += bias
+    return out
+
+
+def _in_memory_order(matrices: Array) -> Array | None:
+    if matrices.flags.c_contiguous:
+        return matrices
+    turned = matrices.mT
+    return turned if turned.flags.c_contiguous else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _table(*operands: tuple[Shape, Shape]) -> Array:
+    """`Product` of matmul.c, from the shape and strides of A, B, C and the bias."""
+    shapes = [(1,) * (4 - len(shape)) + shape for shape, _ in operands]
+    (*batch, rows, columns), depth = shapes[2], shapes[0][3]
+    fits = shapes[0][2] == rows and shapes[1][2:] == (depth, columns)
+    spread = (*shapes[0][:2], 1, 1), (*shapes[1][:2], 1, 1), shapes[2], shapes[3]
+    if not fits or np.broadcast_shapes(*spread) != shapes[2]:
+        raise ShapeError(f"{shapes[0]} times {shapes[1]} does not give {shapes[2]}")
+    table = [*batch, rows, columns, depth]
+    for shape, (_, strides) in zip(shapes, operands, strict=True):
+        strides = (0,) * (4 - len(strides)) + strides
+        table += [stride // 4 * (extent > 1) for extent, stride in zip(shape, strides, strict=True)]
+    return np.array(table, np.int64)
 
 
 def matmul(a: Array, b: Array, out: Array, accumulate: bool = False) -> None:

@@ -22,24 +22,30 @@ static __attribute__((noinline)) void TYPED(matmul_edge)(int rows, int64_t lanes
         }
 }
 
-/* The micro-kernel. `rows` and `vectors` are constants, so that `sums` is registers. */
+/* Add the products of element `at` of each row of A with one row of a panel.
+ * `rows` and `vectors` are constants, so that `sums` is registers. */
+OPH_INLINE void TYPED(matmul_step)(int rows, int vectors, MATMUL_SUMS(REAL, sums),
+                                   const REAL *const *a, int64_t at, const REAL *panel_row) {
+    VECTOR b[MATMUL_VECTORS];
+    UNROLLED for (int j = 0; j < vectors; j++) b[j] = ((const VECTOR *)panel_row)[j];
+    UNROLLED for (int i = 0; i < rows; i++) {
+        REAL factor = a[i][at];
+        UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += factor * b[j];
+    }
+}
+
 OPH_INLINE void TYPED(matmul_tile)(int rows, int vectors, int64_t columns, int64_t depth, MATRIX a,
                                    const REAL *panel, REAL *c, int64_t c_step, bool accumulate) {
-    /* Of a plain type: as VECTORs, GCC copies them between registers on every step. */
-    REAL __attribute__((vector_size(OPH_VECTOR_BYTES))) sums[MATMUL_ROWS][MATMUL_VECTORS];
+    MATMUL_SUMS(REAL, sums);
+    const REAL *a_rows[MATMUL_ROWS];
     UNROLLED for (int i = 0; i < rows; i++) {
         __builtin_prefetch(c + i * c_step, 1);
         __builtin_prefetch(c + i * c_step + columns - 1, 1);
+        a_rows[i] = a.data + i * a.row_step;
         UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = (VECTOR){0};
     }
-    for (int64_t k = 0; k < depth; k++) {
-        VECTOR b[MATMUL_VECTORS];
-        UNROLLED for (int j = 0; j < vectors; j++) b[j] = ((const VECTOR *)(panel + k * PANEL))[j];
-        UNROLLED for (int i = 0; i < rows; i++) {
-            REAL factor = a.data[i * a.row_step + k * a.column_step];
-            UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += factor * b[j];
-        }
-    }
+    for (int64_t k = 0; k < depth; k++)
+        TYPED(matmul_step)(rows, vectors, sums, a_rows, k * a.column_step, panel + k * PANEL);
     int64_t last = (vectors - 1) * LANES;
     bool overhangs = columns < last + LANES;
     VECTOR edge[MATMUL_ROWS];
@@ -62,7 +68,7 @@ OPH_INLINE void TYPED(matmul_tile)(int rows, int vectors, int64_t columns, int64
         TYPED(matmul_tile)(rows, smaller(vectors, MATMUL_VECTORS), columns, depth, *a, panel, c, \
                            c_step, accumulate);                                                  \
     }
-#define TILES(name, rows) TILE(name, rows, 1) TILE(name, rows, 2) TILE(name, rows, 3)
+#define TILES(name, rows) TILE(name, rows, 1) TILE(name, rows, 2) TILE(name, rows, 3) TILE(name, rows, 4)
 TILES(whole, MATMUL_ROWS) TILES(four, 4) TILES(two, 2) TILES(one, 1)
 #undef TILES
 #undef TILE
@@ -74,7 +80,8 @@ static inline void TYPED(matmul_panel)(int64_t rows, int64_t columns, int64_t de
 #define TILE(name, height)                                                                \
     ((columns <= LANES                              ? TYPED(matmul_##name##_by_1)         \
       : MATMUL_VECTORS == 2 || columns <= 2 * LANES ? TYPED(matmul_##name##_by_2)         \
-                                                    : TYPED(matmul_##name##_by_3))(       \
+      : MATMUL_VECTORS == 3 || columns <= 3 * LANES ? TYPED(matmul_##name##_by_3)         \
+                                                    : TYPED(matmul_##name##_by_4))(       \
          columns, deep, &rest, panel + k * PANEL, to, c_step, accumulate || k > 0),       \
      left -= height, rest.data += height * a.row_step, to += height * c_step)
     int64_t block = matmul_depth_block(depth), k = 0;

@@ -12,6 +12,7 @@ from ophost_ops.common.window import Dilation, Extents, KernelSize, Padding, Str
 from ophost_ops.nn.biased import BiasedLayer
 from ophost_ops.nn.convolution_columns import ColumnConvolution
 from ophost_ops.nn.convolution_depthwise import DepthwiseConvolution
+from ophost_ops.nn.tiled.layer import TiledConvolution, suits
 
 _IGNORED = Param("Accepted, and changes nothing.")
 
@@ -23,7 +24,8 @@ Layout = Annotated[
     Literal["NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"] | None,
     Param("The order of the axes of data, weight and output. Channels first by default."),
 ]
-Method = ColumnConvolution | DepthwiseConvolution
+Method = ColumnConvolution | DepthwiseConvolution | TiledConvolution
+_FEWEST_POINTWISE = 96  # with fewer pixels than this, vectors along them would be too empty
 
 
 class _Convolving(BiasedLayer):
@@ -33,6 +35,7 @@ class _Convolving(BiasedLayer):
     stride: Stride = ()
     dilate: Dilation = ()
     pad: Padding = ()
+    derives = True
     if TYPE_CHECKING:
         num_filter: int
         num_group: int
@@ -92,57 +95,70 @@ class _Convolving(BiasedLayer):
 
     def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Method:
         count, channels, extents = self._parts(in_shapes[0])
-        window = self._window(extents)[0]
-        of_images = self._sides(channels, self.num_filter)[0]
-        general = ColumnConvolution(window, count, of_images, self.num_group)
-        if channels == self.num_filter == self.num_group and DepthwiseConvolution.suits(window):
+        window, groups = self._window(extents)[0], self.num_group
+        of_images, of_features = self._sides(channels, self.num_filter)
+        general = ColumnConvolution(window, count, of_images, groups)
+        if channels == self.num_filter == groups and DepthwiseConvolution.suits(window):
             return DepthwiseConvolution(window, channels, in_dtypes[0], general)
+        is_plain_product = (
+            general.is_pointwise
+            and window.positions >= _FEWEST_POINTWISE
+            and not self._is_channels_last
+        )
+        if in_dtypes[0] == np.float32 and count and not is_plain_product and suits(window):
+            sizes = count, of_images, of_features, groups
+            return TiledConvolution(window, *sizes, self._is_channels_last)
         return general
 
-    def _room_for(self, array: Array, call: Call) -> Array:
-        """Where to compute an array with its channels first. `_finish` completes it."""
-        if not self._is_channels_last:
+    def _room_for(self, array: Array, is_last: bool, call: Call) -> Array:
+        """Where to compute an array with its channels last, or first. `_finish` completes it."""
+        if is_last == self._is_channels_last:
             return array
         count, channels, extents = self._parts(array.shape)
-        return call.scratch((count, channels, *extents), array.dtype)
+        shape = (count, *extents, channels) if is_last else (count, channels, *extents)
+        return call.scratch(shape, array.dtype)
 
     def _finish(self, computed: Array, array: Array) -> Array:
         if computed is not array:
-            transpose_matrices(_as_planes(computed), array)
+            transpose_matrices(_as_matrices(computed, not self._is_channels_last), array)
         return array
 
-    def _channels_first(self, array: Array, call: Call) -> Array:
-        moved = self._room_for(array, call)
+    def _arranged(self, array: Array, is_last: bool, call: Call) -> Array:
+        moved = self._room_for(array, is_last, call)
         if moved is not array:
-            count, channels, pixels = _as_planes(moved).shape
-            transpose_matrices(array.reshape(count, pixels, channels), moved)
+            transpose_matrices(_as_matrices(array, self._is_channels_last), moved)
             moved.setflags(write=False)  # as an input is, so that one compiled kernel takes both
         return moved
 
     def forward(self, data: Array, weight: Array, bias: Array | None, *, call: Call) -> Array:
-        out = call.output()
-        data, weight = self._channels_first(data, call), self._channels_first(weight, call)
-        room = self._room_for(out, call)
-        self._directions(call.prepared)[0](data, weight, bias, room, call)
+        method, out = call.prepared, call.output()
+        data, weight = (
+            self._arranged(data, method.is_last, call),
+            self._arranged(weight, False, call),
+        )
+        room = self._room_for(out, method.is_last, call)
+        self._directions(method)[0](data, weight, bias, room, call)
         return self._finish(room, out)
 
     def backward(self, grad: Array, data: Array, weight: Array, *, call: Call) -> Any:
-        method, grad = call.prepared, self._channels_first(grad, call)
+        method, is_last = call.prepared, call.prepared.is_last
         d_data = d_weight = d_bias = None
-        # The weight's goes first, so that Convolution's products follow each other.
+        if not self.no_bias and call.wants(2):
+            axes = "npc->c" if self._is_channels_last else "ncp->c"
+            with np.errstate(all="ignore"):
+                planes = _as_matrices(grad, self._is_channels_last)
+                d_bias = np.einsum(axes, planes, out=call.gradient(2))
+        grad = self._arranged(grad, is_last, call)
         if call.wants(1):
             d_weight = call.gradient(1)
-            room = self._room_for(d_weight, call)
-            method.to_weight(*self._sides(self._channels_first(data, call), grad), room, call)
+            room = self._room_for(d_weight, False, call)
+            method.to_weight(*self._sides(self._arranged(data, is_last, call), grad), room, call)
             self._finish(room, d_weight)
         if call.wants(0):
             d_data = call.gradient(0)
-            room = self._room_for(d_data, call)
-            self._directions(method)[1](grad, self._channels_first(weight, call), None, room, call)
+            room = self._room_for(d_data, is_last, call)
+            self._directions(method)[1](grad, self._arranged(weight, False, call), None, room, call)
             self._finish(room, d_data)
-        if not self.no_bias and call.wants(2):
-            with np.errstate(all="ignore"):
-                d_bias = np.einsum("ncp->c", _as_planes(grad), out=call.gradient(2))
         return d_data, d_weight, d_bias
 
     @classmethod
@@ -165,7 +181,10 @@ class _Convolving(BiasedLayer):
         yield Sample("no groups", inputs, plain | {"num_group": 0}, raises=ParameterError)
 
 
-def _as_planes(array: Array) -> Array:
+def _as_matrices(array: Array, is_last: bool) -> Array:
+    """The array with its spatial axes merged."""
+    if is_last:
+        return array.reshape(len(array), math.prod(array.shape[1:-1]), array.shape[-1])
     return array.reshape(*array.shape[:2], math.prod(array.shape[2:]))
 
 

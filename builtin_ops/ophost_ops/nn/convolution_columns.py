@@ -3,8 +3,9 @@
 `images` (N, C, *extents) is the side that the window slides over, `features` (N, F, *out) has a
 value for each window and filter, and `weight` is (F, C / groups, *kernel). All are contiguous.
 
-The products run on the threads of BLAS, which compete with the pool's for a while afterwards. So
-the pieces are as large as the bound on memory allows, and NumPy adds the bias.
+This serves float64, 1x1 filters, and windows that are too sparse to pad the images for. Products in
+float64 run on the threads of BLAS, which compete with the pool's for a while afterwards. So the
+pieces are as large as the bound on memory allows.
 """
 
 import dataclasses
@@ -16,6 +17,7 @@ import numpy as np
 
 from ophost import Array, Call
 from ophost_ops.common.columns import fold, geometry_of, unfold
+from ophost_ops.common.matmul import product
 from ophost_ops.common.window import Window
 
 # The column buffer has twice the elements of the images within these bounds, so that it does not
@@ -50,15 +52,17 @@ def _cut_into_bands(window: Window, height: int) -> Iterator[_Band]:
 class ColumnConvolution:
     """Works through the batch a few images at a time, or through a large image band by band."""
 
+    is_last = False  # whether images and features have their channels last
+
     def __init__(self, window: Window, count: int, channels: int, groups: int) -> None:
         self._groups, self._depth = groups, channels // groups * window.taps
         # The images of a 1x1 convolution are their own columns.
-        self._is_pointwise = window.taps == math.prod(window.stride) == 1 and not any(window.pad)
+        self.is_pointwise = window.taps == math.prod(window.stride) == 1 and not any(window.pad)
         per_image = channels * window.taps * window.positions
         images = count * channels * math.prod(window.extents)
         most = min(max(2 * images, _FEWEST_COLUMNS), _MOST_COLUMNS)
         self._batch = max(most // per_image, 1)
-        self._is_whole = self._is_pointwise or per_image <= most
+        self._is_whole = self.is_pointwise or per_image <= most
         self._band_height = max(most * window.out[0] // per_image, 1)
         self._window, self._whole = window, _Band(slice(None), slice(None), geometry_of(window))
 
@@ -77,11 +81,11 @@ class ColumnConvolution:
     def _columns_for(self, images: Array, features: Array, call: Call) -> Array:
         """Room for the columns of a piece, as (n, groups, channels and taps, positions)."""
         shape = (len(images), self._groups, self._depth, features.shape[3])
-        return images.reshape(shape) if self._is_pointwise else call.scratch(shape, images.dtype)
+        return images.reshape(shape) if self.is_pointwise else call.scratch(shape, images.dtype)
 
     def _unfolded(self, images: Array, features: Array, geometry: Array, call: Call) -> Array:
         columns = self._columns_for(images, features, call)
-        if not self._is_pointwise:
+        if not self.is_pointwise:
             unfold(np.ascontiguousarray(images), columns, geometry)
         return columns
 
@@ -92,11 +96,10 @@ class ColumnConvolution:
     def to_features(
         self, images: Array, weight: Array, bias: Array | None, features: Array, call: Call
     ) -> None:
+        by_row = None if bias is None else bias.reshape(self._groups, -1, 1)
         for source, target, geometry in self._pieces(images, features):
-            np.matmul(
-                self._matrices(weight), self._unfolded(source, target, geometry, call), target
-            )
-        _add_bias(features, bias)
+            columns = self._unfolded(source, target, geometry, call)
+            product(self._matrices(weight), columns, target, by_row)
 
     @np.errstate(all="ignore")
     def to_images(
@@ -106,13 +109,14 @@ class ColumnConvolution:
             images.fill(0)
         for target, source, geometry in self._pieces(images, features):
             columns = self._columns_for(target, source, call)
-            np.matmul(self._matrices(weight).swapaxes(1, 2), source, columns)
+            product(self._matrices(weight).swapaxes(1, 2), source, columns)
             if not self._is_whole:  # neighbouring bands overlap
                 target += fold(columns, call.scratch(target.shape, target.dtype), geometry)
-            elif not self._is_pointwise:
+            elif not self.is_pointwise:
                 fold(columns, target, geometry)
             del columns  # so that the next piece gets the same memory
-        _add_bias(images, bias)
+        if bias is not None:
+            images += bias.reshape(-1, *[1] * (images.ndim - 2))
 
     @np.errstate(all="ignore")
     def to_weight(self, images: Array, features: Array, weight: Array, call: Call) -> None:
@@ -120,11 +124,6 @@ class ColumnConvolution:
         total = self._matrices(weight)
         for source, factors, geometry in self._pieces(images, features):
             total += _sum_products(factors, self._unfolded(source, factors, geometry, call), call)
-
-
-def _add_bias(array: Array, bias: Array | None) -> None:
-    if bias is not None:
-        array += bias.reshape(-1, *[1] * (array.ndim - 2))
 
 
 def _sum_products(features: Array, columns: Array, call: Call) -> Array:
@@ -137,5 +136,5 @@ def _sum_products(features: Array, columns: Array, call: Call) -> Array:
             for each in (features, columns)
         )
     products = call.scratch((len(columns), groups, filters, columns.shape[2]), columns.dtype)
-    np.matmul(features, columns.swapaxes(2, 3), products)
+    product(features, columns.swapaxes(2, 3), products)
     return products[0] if len(products) == 1 else products.sum(axis=0)  # type: ignore[no-any-return]

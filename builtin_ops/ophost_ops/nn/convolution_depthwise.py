@@ -184,6 +184,8 @@ class DepthwiseConvolution:
     NaN where none belongs. Such calls go to `general`.
     """
 
+    is_last = False
+
     @staticmethod
     def suits(window: Window) -> bool:
         """False if the buffers would be huge, or far larger than the planes."""

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from ophost import Array, Call, DType, Param, Sample, Shape, ShapeError, register
+from ophost_ops.common.matmul import product
 from ophost_ops.nn.biased import BiasedLayer
 
 
@@ -51,13 +52,9 @@ class FullyConnected(BiasedLayer):
         leading, features = self._split(in_shapes[0])
         return math.prod(leading), features
 
-    # NumPy does the cheap steps too: the pool's threads would compete with those of BLAS.
-    @np.errstate(all="ignore")
     def forward(self, data: Array, weight: Array, bias: Array | None, *, call: Call) -> Array:
         out = call.output()
-        np.matmul(data.reshape(call.prepared), weight.T, out=out.reshape(-1, self.num_hidden))
-        if bias is not None:
-            out += bias
+        product(data.reshape(call.prepared), weight.T, out.reshape(-1, self.num_hidden), bias)
         return out
 
     @np.errstate(all="ignore")
@@ -66,9 +63,9 @@ class FullyConnected(BiasedLayer):
         d_data = d_weight = d_bias = None
         if call.wants(0):
             d_data = call.gradient(0)
-            np.matmul(grad, weight, out=d_data.reshape(call.prepared))
+            product(grad, weight, d_data.reshape(call.prepared))
         if call.wants(1):
-            d_weight = np.matmul(grad.T, data.reshape(call.prepared), out=call.gradient(1))
+            d_weight = product(grad.T, data.reshape(call.prepared), call.gradient(1))
         if not self.no_bias and call.wants(2):
             d_bias = np.add.reduce(grad, axis=0, out=call.gradient(2))
         return d_data, d_weight, d_bias

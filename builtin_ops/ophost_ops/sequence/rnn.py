@@ -19,6 +19,7 @@ from ophost import (
     ShapeError,
     register,
 )
+from ophost_ops.common.matmul import product
 from ophost_ops.nn.dropout import draw_dropout_mask
 from ophost_ops.sequence.rnn_cells import CELLS
 from ophost_ops.sequence.rnn_sweep import Sweep, Trace, Weights
@@ -229,9 +230,9 @@ class RNN(ArrayOp):
             d_weights = None if d_parameters is None else Weights(*_cut(d_parameters, places))
             d_gates = sweep.backward(own, [d[index] for d in d_states], source, d_weights, call)
             if sweep.is_reversed:
-                d_rows += d_gates @ sweep.weights.input
+                d_rows += product(d_gates, sweep.weights.input, np.empty_like(d_rows))
             else:
-                np.matmul(d_gates, sweep.weights.input, out=d_rows)
+                product(d_gates, sweep.weights.input, d_rows)
         return d_source
 
     @classmethod

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ophost import Array, Call
+from ophost_ops.common.matmul import product
 from ophost_ops.sequence.rnn_cells import Cell
 
 
@@ -58,15 +59,15 @@ class Sweep(NamedTuple):
         before = self._before_and_after(histories[-1])[0]
 
         gates, is_projected = trace.gates, weights.projection.size > 0
-        np.matmul(_rows(data), weights.input.T, out=_rows(gates))
+        product(_rows(data), weights.input.T, _rows(gates))
         recurrent, transposed = call.scratch(gates.shape[1:], gates.dtype), weights.recurrent.T
         results = trace.unprojected if is_projected else outputs
         biases = weights.biases
         for t in self._times():
-            np.dot(previous[t], transposed, out=recurrent)
+            product(previous[t], transposed, recurrent)
             step(gates[t], recurrent, biases, before[t], memory[t], results[t])
             if is_projected:
-                np.dot(results[t], weights.projection.T, out=outputs[t])
+                product(results[t], weights.projection.T, outputs[t])
         return [history[last] for history in histories]
 
     def backward(
@@ -86,21 +87,22 @@ class Sweep(NamedTuple):
 
         d_gates, d_outputs = call.scratch(gates.shape, dtype), call.scratch(grad.shape, dtype)
         d_recurrent = d_gates if cell.adds_products else call.scratch(gates.shape, dtype)
+        d_unprojected = call.scratch(trace.unprojected.shape[1:], dtype)
         for t in reversed(self._times()):
             d_out = np.add(grad[t], d_next, out=d_outputs[t])
             if is_projected:
-                d_out = d_out @ weights.projection
+                d_out = product(d_out, weights.projection, d_unprojected)
             d_other = d_recurrent[t]
             cell.step_gradient(d_out, gates[t], before[t], memory[t], carry, d_gates[t], d_other)
-            np.dot(d_other, weights.recurrent, out=d_next)
+            product(d_other, weights.recurrent, d_next)
         if not is_lstm:
             d_next += carry
 
         if d_weights is not None:
-            np.matmul(_rows(d_gates).T, _rows(data), out=d_weights.input)
-            np.matmul(_rows(d_recurrent).T, _rows(previous), out=d_weights.recurrent)
+            product(_rows(d_gates).T, _rows(data), d_weights.input)
+            product(_rows(d_recurrent).T, _rows(previous), d_weights.recurrent)
             if is_projected:
-                np.matmul(_rows(d_outputs).T, _rows(trace.unprojected), out=d_weights.projection)
+                product(_rows(d_outputs).T, _rows(trace.unprojected), d_weights.projection)
             d_first, d_second = d_weights.biases
             _rows(d_gates).sum(axis=0, out=d_first)
             d_second[...] = d_first if cell.adds_products else _rows(d_recurrent).sum(axis=0)
