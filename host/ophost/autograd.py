@@ -96,7 +96,11 @@ def mark_variables(
 
 
 def attach_grad(array: NDArray, grad_req: str = "write", stype: str | None = None) -> None:
-    """Have `backward` compute this array's gradient, into `grad`. Detaches it from any tape."""
+    """Have `backward` compute this array's gradient, into `grad`. Detaches it from any tape.
+
+    The gradient is stored as `stype`, by default as the array is.
+    """
+    stype = array.stype if stype is None else stype
     mark_variables(array, zeros(array.shape, array.context, array.dtype, stype), grad_req)
 
 

@@ -30,6 +30,14 @@ class DataError(OphostError, ValueError):
     """An array holds a value that the operation cannot take."""
 
 
+class SparseFormatError(DataError):
+    """A sparse array's shapes, pointers or indices do not fit together."""
+
+
+class StorageFallbackWarning(UserWarning):
+    """A sparse array was made dense, for an operator that has no kernel for it."""
+
+
 class BoundsError(OphostError, IndexError):
     """An index is out of range."""
 

@@ -1,6 +1,7 @@
 """Modules whose attributes are the current host's operators, as `nd` and `sym` are."""
 
 import functools
+import importlib
 import inspect
 import sys
 from collections.abc import Callable
@@ -18,7 +19,6 @@ Maker = Callable[[str, type[CustomOpProp]], Callable[..., Any]]
 # `nd.contrib.X` is the operator `_contrib_X`, and so on.
 PREFIXES = {"contrib": "_contrib_", "linalg": "_linalg_", "random": "_random_"}
 _LACKING = {
-    "sparse": "sparse arrays. The same operators take dense ones",
     "image": "the image operators. Prepare images with Pillow or OpenCV",
 }
 
@@ -48,9 +48,11 @@ def offer_operators(module: ModuleType, make: Maker, prefix: str = "") -> None:
     # A class for each module, since it collects that module's attributes.
     own_class = module.__class__ = type("OperatorModule", (OperatorModule,), {})
 
-    def find(name: str) -> Callable[..., Any]:
+    def find(name: str) -> Any:
         if name.startswith("__"):  # tools probe for these, which should load no plugin
             raise AttributeError(name)
+        if name == "sparse" and hasattr(module, "__path__"):  # imported on demand
+            return importlib.import_module(f"{module.__name__}.sparse")
         if name in _LACKING and not prefix:
             raise UnsupportedError(f"ophost does not offer {_LACKING[name]}.")
         function = _function(make, prefix + name)

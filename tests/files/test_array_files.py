@@ -75,8 +75,10 @@ def test_mxnets_dense_arrays_are_read_and_written_back_byte_for_byte(tmp_path):
     assert (tmp_path / "again.params").read_bytes() == (BY_MXNET / "dense.params").read_bytes()
 
 
-def test_mxnets_sparse_arrays_become_dense():
-    found = {n: x.asnumpy().tolist() for n, x in nd.load(BY_MXNET / "sparse.params").items()}
+def test_mxnets_sparse_arrays_stay_sparse():
+    loaded = nd.load(BY_MXNET / "sparse.params")
+    assert [x.stype for x in loaded.values()] == ["row_sparse", "csr"] * 2
+    found = {name: array.asnumpy().tolist() for name, array in loaded.items()}
     zeros = [[0] * 3] * 4
     assert found == {"rows": MATRIX, "csr": MATRIX, "no_rows": zeros, "no_values": zeros}
 
@@ -166,7 +168,7 @@ FAULTS = {
     "row length": (params(sparse((2, 3), [[1]], [0])), "inconsistent"),
     "pointers": (params(sparse((2, 2), [1], [0, 2, 1], [0])), "inconsistent"),
     "column twice": (params(sparse((1, 2), [1, 2], [0, 2], [1, 1])), "inconsistent"),
-    "vast sparse": (params(sparse((2**50, 1), [[1]], [0])), "memory"),
+    "vast sparse": (params(sparse((2**50, 1), [], [], [], stored=(0,))), "allocate"),
 }
 
 
@@ -183,7 +185,7 @@ def test_a_sparse_arrays_zeros_are_not_written():
         from ophost import nd
         before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         (array,) = nd.load_frombuffer({params(sparse((2**28, 1), [[5]], [9]))!r})
-        assert array._data[9, 0] == 5
+        assert array[9].asscalar() == 5
         print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / before)
     """)
     assert float(grown) < 2

@@ -68,7 +68,7 @@ def test_a_lacking_part_is_named_with_a_remedy(name, remedy):
 
 
 def test_so_is_a_lacking_member():
-    for owner, name in ((ophost.sym, "sparse"), (ophost.nd, "image"), (ophost.metric, "F1")):
+    for owner, name in ((ophost.nd, "image"), (ophost.metric, "F1")):
         with pytest.raises(ophost.UnsupportedError, match=name):
             getattr(owner, name)
 

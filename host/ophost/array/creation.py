@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from ophost.array.ndarray import NDArray, borrow, copy_of, from_user
+from ophost.array.sparse import BaseSparseNDArray, is_scipy_matrix, wrap, zeros_of
+from ophost.array.sparse_data import Csr
 from ophost.array.spec import Spec, spec_of
 from ophost.array.storage import Storage
 from ophost.errors import AllocationError, DataError, DTypeError, ParameterError, ShapeError
-from ophost.runtime.context import Context, as_context, dlpack_context
-from ophost.runtime.dtypes import FLOAT32, Array, DType, as_dtype
+from ophost.runtime.context import CPU, Context, as_context, dlpack_context
+from ophost.runtime.dtypes import FLOAT32, Array, DType, Shape, as_dtype
 
 ShapeLike = int | Sequence[int]
 _MAIN_MEMORY = (1, 3, 11, 13)  # DLPack's types that NumPy reads: plain, pinned and managed
@@ -21,21 +23,31 @@ def _dtype_or_default(dtype: Any) -> DType:
     return FLOAT32 if dtype is None else as_dtype(dtype)
 
 
-def _spec(shape: Any, ctx: Context | None, dtype: Any) -> Spec:
+def as_shape(shape: Any) -> Shape:
     try:
         extents = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
     except TypeError:
         raise ShapeError(f"a shape should be made of integers, but is {shape!r}") from None
     if any(extent < 0 for extent in extents):
         raise ShapeError(f"a shape cannot have a negative extent, but is {extents}")
-    return spec_of(extents or (1,), _dtype_or_default(dtype), as_context(ctx))
+    return extents or (1,)
+
+
+def _spec(shape: Any, ctx: Context | None, dtype: Any) -> Spec:
+    return spec_of(as_shape(shape), _dtype_or_default(dtype), as_context(ctx))
 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
     """Copy nested lists or an array. The dtype is float32 unless given, or that of an NDArray.
 
     Integers that the dtype cannot hold exactly are refused, unless a float dtype was asked for.
+    A sparse array or a SciPy matrix stays sparse, and keeps its dtype.
     """
+    if is_scipy_matrix(source_array):
+        source_array = wrap(Csr.from_scipy(source_array), CPU)
+    if isinstance(source_array, BaseSparseNDArray):
+        source_array._refuse_to_leave_tape("making a new array of")
+        return source_array._copy(as_context(ctx), None if dtype is None else as_dtype(dtype))
     if isinstance(source_array, NDArray) and dtype is None:
         dtype = source_array.dtype
     try:
@@ -74,12 +86,10 @@ def zeros(
     name: str | None = None,
 ) -> NDArray:
     """An array of zeros, float32 by default."""
-    if stype not in (None, "default"):
-        raise ParameterError(f"stype should be 'default', but is {stype!r}")
     if out is not None:
         return full(shape, 0, ctx, dtype, out)
     spec = _spec(shape, ctx, dtype)
-    return NDArray(spec.zeros(), spec, Storage())
+    return zeros_of(spec if stype is None else spec.stored_as(stype))
 
 
 def empty(

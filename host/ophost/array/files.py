@@ -127,7 +127,7 @@ def save(fname: str | os.PathLike[str], data: Any) -> None:
 
 
 def load(fname: str | os.PathLike[str]) -> Any:
-    """The list or dict of arrays in a file, on the CPU. A sparse array is loaded as a dense one."""
+    """The list or dict of arrays in a file, on the CPU."""
     with open(fname, "rb") as file:
         return _load(_FORMATS.get(Path(fname).suffix.lower(), _PARAMS)[0], file, os.fspath(fname))
 

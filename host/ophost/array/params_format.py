@@ -10,11 +10,12 @@ import numpy as np
 
 from ophost.array.creation import zeros
 from ophost.array.ndarray import NDArray
-from ophost.array.spec import spec_of
-from ophost.array.storage import Storage
+from ophost.array.sparse import BaseSparseNDArray, wrap
+from ophost.array.sparse_data import KINDS, Csr, RowSparse, SparseData
+from ophost.array.spec import STORAGE_TYPES
+from ophost.errors import SparseFormatError
 from ophost.runtime.context import CPU
 from ophost.runtime.dtypes import DTYPES, TYPE_CODES, Array, DType, Shape
-from ophost.runtime.memory import PHYSICAL_BYTES
 
 _LIST_MAGIC = 0x112
 _V1, _V2, _V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
@@ -26,13 +27,30 @@ _BFLOAT16 = 12
 def write(file: BinaryIO, arrays: Sequence[NDArray], names: Sequence[str]) -> None:
     file.write(struct.pack("<QQQ", _LIST_MAGIC, 0, len(arrays)))
     for array in arrays:
-        data, rank = array._data, array.ndim
-        code = TYPE_CODES[data.dtype]
-        file.write(struct.pack(f"<Iii{rank}qiii", _V2, _DENSE, rank, *data.shape, 1, 0, code))
-        file.write(data.reshape(-1).data)
+        _write_array(file, array)
     file.write(struct.pack("<Q", len(names)))
     for name in map(str.encode, names):
         file.write(struct.pack("<Q", len(name)) + name)
+
+
+def _packed(shape: Shape) -> bytes:
+    return struct.pack(f"<i{len(shape)}q", len(shape), *shape)
+
+
+def _write_array(file: BinaryIO, array: NDArray) -> None:
+    file.write(struct.pack("<Ii", _V2, STORAGE_TYPES.index(array.stype)))
+    indices = []
+    if isinstance(array, BaseSparseNDArray):
+        value = array._value
+        data, indices = value.data, [getattr(value, name) for name in value._index_names[::-1]]
+        file.write(_packed(data.shape))
+    else:
+        data = array._data
+    file.write(_packed(array.shape) + struct.pack("<iii", 1, 0, TYPE_CODES[data.dtype]))
+    for index in indices:
+        file.write(struct.pack("<i", TYPE_CODES[index.dtype]) + _packed(index.shape))
+    for part in (data, *indices):
+        file.write(part.reshape(-1).data)
 
 
 def read(file: BinaryIO) -> tuple[list[NDArray], list[str]]:
@@ -125,31 +143,31 @@ class _Reader:
             stored = (math.prod(layouts[-1][1]), *shape[kind:])
         values = self._values(stored, dtype)._data
         indices = [self._values(extents, index_type)._data for index_type, extents in layouts]
-        return _densified(shape, values, *indices)
+        try:
+            return wrap(_sparse_value(shape, values, *indices), CPU)
+        except SparseFormatError as error:
+            raise ValueError(f"a sparse array has inconsistent indices: {error}") from None
 
 
-def _densified(shape: Shape, values: Array, *indices: Array) -> NDArray:
+def _sparse_value(shape: Shape, values: Array, *indices: Array) -> SparseData:
     """A row-sparse array, from its row numbers, or a CSR one, from its pointers and columns."""
-    problem = ValueError(f"a sparse array of shape {shape} has inconsistent indices")
-    if len(shape) < len(indices) or any(i.ndim != 1 or i.dtype.kind != "i" for i in indices):
-        raise problem
-    if math.prod(shape) * values.itemsize > PHYSICAL_BYTES:
-        raise ValueError(f"a sparse array of shape {shape} would not fit in memory as a dense one")
-    # The file's length does not bound this shape. NumPy's zeros take memory only where they are
-    # written, whereas the pool would fill them all.
-    dense = NDArray(np.zeros(shape, values.dtype), spec_of(shape, values.dtype, CPU), Storage())
     if not values.size and not indices[-1].size and not indices[0].any():
-        return dense
-    if len(indices) == 2:
-        pointers, columns = indices
-        fits = len(shape) == 2 and len(pointers) == shape[0] + 1 and pointers[0] == 0
-        if not fits or (pointers[1:] < pointers[:-1]).any() or pointers[-1] != len(columns):
-            raise problem
-        indices = (np.repeat(np.arange(shape[0]), np.diff(pointers)), columns)
-    in_range = all(((i >= 0) & (i < n)).all() for i, n in zip(indices, shape, strict=False))
-    if not in_range or values.shape != (len(indices[0]), *shape[len(indices) :]):
-        raise problem
-    if len(np.unique(np.ravel_multi_index(indices, shape[: len(indices)]))) < len(values):
-        raise problem
-    dense._data[indices] = values
-    return dense
+        return KINDS[STORAGE_TYPES[len(indices)]].zeros(shape, values.dtype)
+    if any(index.dtype.kind != "i" for index in indices):
+        raise SparseFormatError("they are not integers")
+    # MXNet saves indices in whatever order it was given them.
+    indices = tuple(index.astype(np.int64, copy=False) for index in indices)
+    if len(indices) == 1:
+        rows = RowSparse(values, indices[0], shape)
+        rows.check_format(full_check=False)
+        if (rows.indices[1:] < rows.indices[:-1]).any():
+            order = rows.indices.argsort()
+            rows = RowSparse(values[order], rows.indices[order], shape)
+        return rows._sealed()
+    matrix = Csr(values, indices[1], indices[0], shape)
+    matrix.check_format(full_check=False)
+    matrix._check_pointers()
+    if not matrix._has_ascending_columns():
+        order = np.lexsort(matrix.positions()[::-1])
+        matrix = Csr(values[order], matrix.indices[order], matrix.indptr, shape)
+    return matrix._sealed()

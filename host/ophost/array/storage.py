@@ -18,6 +18,7 @@ class Storage:
     variable: Any  # by which the engine knows it, once it has been pushed
     is_spare = False  # a gradient that nothing else holds, so that it can be taken over
     derived: tuple[int, dict[Any, Any]] | None = None  # a version, and what was made from it
+    sparse: Any  # the contents of a sparse array: see `sparse.py`
     lent: dict[tuple[int, int], tuple[Array, int]] | None = None
 
     def wait(self, to_write: bool = False) -> None:

@@ -164,6 +164,8 @@ class ArrayPlan(Plan):
         if self._widens or not self.prop.writes_everything:
             return buffers
         for index, destination in enumerate(out):
+            if destination._spec.stype != "default":
+                continue
             target, in_place = destination._data, self._in_place[index]
             for position, array in enumerate(inputs):
                 if array._data is target and position in in_place:

@@ -35,7 +35,7 @@ def check_destinations(plan: Plan, out: Any) -> list[NDArray]:
             _check_fit(array, spec.shape, spec.dtype)
             if array.context.device is not spec.ctx.device:
                 raise DeviceError(f"out is on {array.context}, not {spec.ctx}. Use copyto().")
-        if not array._data.flags.writeable:
+        if not (array._data.flags.writeable if type(array) is NDArray else array.writable):
             raise ReadOnlyError("out is read-only, as an operator's inputs are")
         destinations.append(array)
     return destinations

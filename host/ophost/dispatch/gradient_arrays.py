@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ophost.array.ndarray import NDArray, copy_of
+from ophost.array.sparse import wrap, zeros_of
 from ophost.array.spec import Spec
 from ophost.array.storage import Storage
 from ophost.errors import ParameterError, ShapeError
@@ -21,17 +22,20 @@ os.register_at_fork(
 
 def with_zeros(grads: Sequence[NDArray | None], specs: Sequence[Spec]) -> list[NDArray]:
     return [
-        NDArray(spec.zeros(), spec, Storage())._read_only() if grad is None else grad
+        zeros_of(spec)._read_only() if grad is None else grad
         for grad, spec in zip(grads, specs, strict=False)
     ]
 
 
 def added(first: NDArray, second: NDArray) -> NDArray:
     # Into new memory, as either may also be another array's gradient.
-    total = first._spec.empty()
-    with np.errstate(all="ignore"):
-        np.add(first._data, second._data, out=total)
-    result = NDArray(total, first._spec, Storage())
+    if type(first) is not NDArray and first.stype == second.stype != "default":
+        result: NDArray = wrap(first._value.plus(second._value)._trusted(), first.context)
+    else:
+        spec = second._spec.stored_as("default") if type(first) is not NDArray else first._spec
+        result = NDArray(spec.empty(), spec, Storage())
+        with np.errstate(all="ignore"):
+            np.add(first._data, second._data, out=result._data)
     result._storage.is_spare = True
     return result._read_only()
 
@@ -41,7 +45,7 @@ def head_gradient(spec: Spec, given: Any) -> NDArray:
     if given is None:
         ones = spec.empty()
         ones.fill(1)
-        return NDArray(ones, spec, Storage())._read_only()
+        return NDArray(ones, spec.stored_as("default"), Storage())._read_only()
     if isinstance(given, NDArray) and given._spec is spec:
         return given._read_only()
     data = given._data if isinstance(given, NDArray) else np.asarray(given)
@@ -65,7 +69,11 @@ def store_gradients(
         if isinstance(head, NDArray) and any(head._storage is each[0]._storage for each in results):
             results = [(a, request, g if g is None else g._copy()) for a, request, g in results]
     for array, request, gradient in results:
-        if request == "write" and gradient is not None and gradient._storage.is_spare:
+        if array._spec.stype != "default":
+            _store_in_sparse(array, request, gradient)
+        elif gradient is not None and gradient._spec.stype != "default":
+            _store_from_sparse(array, request, gradient)
+        elif request == "write" and gradient is not None and gradient._storage.is_spare:
             _take_over(array, gradient)
         elif request == "write":
             array._assign(0 if gradient is None else gradient._data)
@@ -73,6 +81,30 @@ def store_gradients(
             data = array._for_writing()
             with _adding, np.errstate(all="ignore"):
                 np.add(data, gradient._data, out=data, casting="unsafe")
+
+
+def _store_in_sparse(array: Any, request: str, gradient: Any) -> None:
+    with _adding:
+        if request == "add" and gradient is not None:
+            if gradient.dtype != array.dtype:
+                gradient = gradient.astype(array.dtype)
+            gradient = added(array, gradient)
+        if gradient is None:
+            if request == "write":
+                array._assign(0)
+        elif gradient._spec is array._spec and gradient._storage.is_spare:
+            gradient._storage.is_spare = False  # it may be another array's gradient too
+            array._replace(gradient._value)
+        else:
+            array._assign(gradient)
+
+
+def _store_from_sparse(array: NDArray, request: str, gradient: Any) -> None:
+    value, data = gradient._value, array._for_writing()
+    with _adding, np.errstate(all="ignore"):
+        if request == "write":
+            data.fill(0)
+        data[value.positions()] += value.data.astype(data.dtype, copy=False)
 
 
 def _take_over(array: NDArray, gradient: NDArray) -> None:

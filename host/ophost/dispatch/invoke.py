@@ -6,6 +6,7 @@ from typing import Any
 from numpy import ndarray
 
 from ophost.array.ndarray import NDArray, share
+from ophost.array.sparse import BaseSparseNDArray
 from ophost.array.spec import Spec
 from ophost.contract.abstract_plan import AbstractPlan
 from ophost.contract.plan import Plan
@@ -36,7 +37,7 @@ def invoke(
     """Call an operator. Returns its output, or a list if it has several, or `out`."""
     key: list[Any] = [operator, absent]
     for array in inputs:
-        if type(array) is not NDArray:
+        if type(array) is not NDArray and not isinstance(array, BaseSparseNDArray):
             return _invoke_numpy(operator, inputs, params, out)
         key.append(array._spec)
     if params:
@@ -161,7 +162,9 @@ def _invoke_numpy(
 
 
 def _unwrapped(result: Any) -> Any:
-    return [each._data for each in result] if type(result) is list else result._data
+    if type(result) is list:
+        return [*map(_unwrapped, result)]
+    return result._data if result._spec.stype == "default" else result
 
 
 def _invoke_arranged(

@@ -10,6 +10,7 @@ import numpy as np
 
 from ophost.array import indexing
 from ophost.array.ndarray import NDArray, copy_of
+from ophost.array.sparse import BaseSparseNDArray, converted
 from ophost.array.spec import Spec
 from ophost.array.storage import Storage
 from ophost.dispatch.destinations import check_overwritable
@@ -27,7 +28,7 @@ def _as_gradient(values: Array, spec: Spec) -> NDArray:
     if not spec.ctx.is_cpu:
         return copy_of(values.reshape(spec.shape), spec.ctx, spec.dtype)._read_only()
     data = np.ascontiguousarray(values, spec.dtype).reshape(spec.shape)
-    return NDArray(data, spec, Storage())._read_only()
+    return NDArray(data, spec.stored_as("default"), Storage())._read_only()
 
 
 def _is_recorded(array: Any) -> bool:
@@ -63,11 +64,21 @@ def copy(array: NDArray) -> NDArray:
     return _record("copy", array._copy(), (array, _unchanged))
 
 
+def tostype(array: NDArray, stype: str) -> NDArray:
+    """A copy in a storage type: "default", "row_sparse" or "csr"."""
+    result = converted(array, stype)
+    if _is_recorded(array):  # a sparse gradient passes as it is
+        Node("tostype", lambda out_grads, _: out_grads, [array._entry], [array._entry], [result])
+    return result
+
+
 def astype(array: NDArray, dtype: Any, copy: bool = True) -> NDArray:
     """The values cast to `dtype`; the array itself if it has that dtype and `copy` is false."""
     dtype = as_dtype(dtype)
     if not copy and dtype == array._spec.dtype:
         return array
+    if isinstance(array, BaseSparseNDArray):
+        return _record("astype", array._copy(dtype=dtype), (array, _unchanged))
     return _record("astype", copy_of(array._data, array.context, dtype), (array, _unchanged))
 
 
@@ -88,8 +99,18 @@ def as_in_context(array: NDArray, context: Context) -> NDArray:
 
 def getitem(array: NDArray, key: Any) -> NDArray:
     result = indexing.read(array, key)
-    if not _is_recorded(array):
-        return result
+    return _record_selection(array, key, result) if _is_recorded(array) else result
+
+
+def sparse_rows(array: BaseSparseNDArray, key: Any) -> NDArray:
+    """`array[key]`: a copy of the rows, but for `[:]`, which is the array itself."""
+    if type(key) is slice and key == slice(None):
+        return array
+    result = array._rows(key)
+    return _record_selection(array, key, result) if _is_recorded(array) else result
+
+
+def _record_selection(array: NDArray, key: Any, result: NDArray) -> NDArray:
     spec, items = array._spec, _private_key(key)
 
     def scatter(grad: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from ophost import autograd
 from ophost.array.creation import to_dlpack_for_read
 from ophost.array.ndarray import NDArray, borrow
+from ophost.array.sparse import BaseSparseNDArray, RowSparseNDArray
 from ophost.dispatch import movement
 from ophost.errors import DTypeError, InputError, ParameterError
 from ophost.nd.functions import call
@@ -26,7 +27,10 @@ def _combine(row: Binary, lhs: Any, rhs: Any, out: NDArray | None = None) -> Any
     if isinstance(lhs, NUMBERS) and isinstance(rhs, _ARRAYS):
         return call(row.number_first, (rhs,), {"scalar": lhs}, out)
     if isinstance(lhs, _ARRAYS) and isinstance(rhs, _ARRAYS):
-        return call(row.broadcast, (_like(lhs, rhs), _like(rhs, lhs)), {}, out)
+        # As in MXNet, the operators that do not broadcast are the ones that stay sparse.
+        is_elementwise = isinstance(lhs, BaseSparseNDArray) and lhs.shape == rhs.shape
+        name = row.same_shape if is_elementwise and row.special else row.broadcast
+        return call(name, (_like(lhs, rhs), _like(rhs, lhs)), {}, out)
     return NotImplemented
 
 
@@ -140,6 +144,7 @@ def attach_methods() -> None:
         astype=movement.astype,
         copy=movement.copy,
         copyto=movement.copyto,
+        tostype=movement.tostype,
         as_in_context=movement.as_in_context,
         attach_grad=autograd.attach_grad,
         grad=property(autograd.attached_grad),
@@ -149,3 +154,5 @@ def attach_methods() -> None:
     )
     for name, member in members.items():
         setattr(NDArray, name, member)
+    BaseSparseNDArray.__getitem__ = movement.sparse_rows  # type: ignore[method-assign,assignment]
+    RowSparseNDArray.retain = _method("retain")  # type: ignore[attr-defined]
