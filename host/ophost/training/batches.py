@@ -90,7 +90,7 @@ def as_batch(item: Any) -> Any:
     parts = item if isinstance(item, list | tuple) else [item]
     if len(parts) not in (1, 2):
         raise InputError(f"a batch should be a DataBatch or (data, label), not {len(parts)} items")
-    return DataBatch(*map(_arrays, parts))
+    return DataBatch(_arrays(parts[0]), _arrays(parts[1]) if len(parts) == 2 else None)
 
 
 def _arrays(part: Any) -> list[Any]:

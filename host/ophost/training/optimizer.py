@@ -105,7 +105,8 @@ class Adam(Optimizer):
         step, count = _count_step(self, index), self._index_update_count[index]
         step["lr"] *= math.sqrt(1 - self.beta2**count) / (1 - self.beta1**count)
         step.update(beta1=self.beta1, beta2=self.beta2, epsilon=self.epsilon)
-        nd.adam_update(weight, grad, *state, out=weight, lazy_update=self.lazy_update, **step)
+        mean, var = state
+        nd.adam_update(weight, grad, mean, var, out=weight, lazy_update=self.lazy_update, **step)
 
 
 @register

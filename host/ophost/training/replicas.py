@@ -40,7 +40,7 @@ class Replicas:
         for number, (ctx, rows) in enumerate(zip(contexts, self.slices, strict=True)):
             lender = shared.execs[number] if shared else None
             lent = [name for name in param_names if lender and name in lender.arg_dict]
-            shapes = {desc.name: self._part_shape(desc, rows) for desc in inputs}
+            shapes: dict[str, Any] = {desc.name: self._part_shape(desc, rows) for desc in inputs}
             self.execs.append(
                 symbol.simple_bind(
                     ctx, requests, dtypes, shared_arg_names=lent, shared_exec=lender, **shapes
