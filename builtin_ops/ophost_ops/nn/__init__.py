@@ -1,5 +1,12 @@
 """The layers of neural networks."""
 
-from ophost import import_submodules
+from ophost import Pass, import_submodules
 
 import_submodules(__name__)
+
+
+def ophost_passes() -> list[Pass]:
+    return [
+        Pass("channels last", "ophost_ops.nn.inference.layout:keep_channels_last", priority=-20),
+        Pass("epilogues", "ophost_ops.nn.inference.epilogues:fuse_epilogues", priority=-30),
+    ]

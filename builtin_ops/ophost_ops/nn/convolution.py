@@ -41,7 +41,7 @@ class _Convolving(BiasedLayer):
         num_group: int
         layout: Layout
 
-    def _window(self, extents: Shape) -> tuple[Window, Shape]:
+    def window(self, extents: Shape) -> tuple[Window, Shape]:
         """The window for data of these spatial extents, and the extents of the output."""
         raise NotImplementedError
 
@@ -90,12 +90,12 @@ class _Convolving(BiasedLayer):
             )
         of_images, of_features = self._sides(channels, self.num_filter)
         weight = self._shape(of_features, of_images // groups, self.kernel)
-        output = self._shape(count, self.num_filter, self._window(extents)[1])
+        output = self._shape(count, self.num_filter, self.window(extents)[1])
         return self.inferred(data, weight, self.num_filter, output)
 
     def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Method:
         count, channels, extents = self._parts(in_shapes[0])
-        window, groups = self._window(extents)[0], self.num_group
+        window, groups = self.window(extents)[0], self.num_group
         of_images, of_features = self._sides(channels, self.num_filter)
         general = ColumnConvolution(window, count, of_images, groups)
         if channels == self.num_filter == groups and DepthwiseConvolution.suits(window):
@@ -209,7 +209,7 @@ class Convolution(_Convolving):
     cudnn_off: Annotated[bool, _IGNORED] = False
     layout: Layout = None
 
-    def _window(self, extents: Shape) -> tuple[Window, Shape]:
+    def window(self, extents: Shape) -> tuple[Window, Shape]:
         window = Window.over(extents, self.kernel, self.stride, self.dilate, self.pad)
         return window, window.out
 
@@ -251,7 +251,7 @@ class Deconvolution(_Convolving):
                     f"{name} should be as long as kernel {self.kernel}, not {given}"
                 )
 
-    def _window(self, extents: Shape) -> tuple[Window, Shape]:
+    def window(self, extents: Shape) -> tuple[Window, Shape]:
         if 0 in extents:
             raise ShapeError(f"the spatial axes of data should not be empty, but are {extents}")
         ones, zeros = (1,) * len(extents), (0,) * len(extents)

@@ -1,5 +1,9 @@
 """Elementwise arithmetic, reductions, shapes, indexing and products."""
 
-from ophost import import_submodules
+from ophost import Pass, import_submodules
 
 import_submodules(__name__)
+
+
+def ophost_passes() -> list[Pass]:
+    return [Pass("constant folding", "ophost_ops.tensor.folding:fold_constants", priority=-50)]

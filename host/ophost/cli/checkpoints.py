@@ -20,8 +20,10 @@ from ophost.array.ndarray import NDArray
 from ophost.compat import alias_mxnet
 from ophost.contract.params import Field
 from ophost.errors import DataError, InputError, OphostError, UnknownOperatorError
-from ophost.graph import binding, symbol_json
+from ophost.graph import binding, inference, passes, symbol_json
+from ophost.graph.symbol import Symbol
 from ophost.runtime.context import CPU
+from ophost.runtime.dtypes import FLOAT32
 
 SymbolFile = Annotated[Path, typer.Argument(help="The graph: MODEL-symbol.json.")]
 Operators = Annotated[
@@ -57,6 +59,10 @@ def inspect(
     plot: Annotated[
         Path | None, typer.Option(help="Draw it in this .svg, .png, .pdf or .dot file.")
     ] = None,
+    optimized: Annotated[
+        bool,
+        typer.Option("--optimized", help="Show it as it runs for inference, after the passes."),
+    ] = False,
     operators: Operators = None,
 ) -> None:
     """List a graph's layers, shapes and parameter counts, or every operator that it lacks."""
@@ -74,10 +80,24 @@ def inspect(
     shapes = {
         n: Field(n, tuple[int, ...], None).parse(t.replace("x", ",")) for n, t in texts.items()
     }
+    if optimized:
+        symbol, shapes = _after_passes(symbol, shapes)
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
     viz.print_summary(symbol, shapes, width)
     if plot:
         _draw(viz.plot_network(symbol, symbol_file.stem, shape=shapes), plot)
+
+
+def _after_passes(symbol: Symbol, given: dict[str, Any]) -> tuple[Symbol, dict[str, Any]]:
+    """The graph that runs, and the shapes that are known of its variables."""
+    graph = symbol._graph
+    found = inference.infer_shapes(graph, symbol._given_shapes((), given), partial=True)
+    types = inference.infer_dtypes(graph, {}, FLOAT32)
+    slots = graph.variable_slots.items()
+    shapes = {name: found[slot] for name, slot in slots if inference.is_complete(found[slot])}
+    dtypes = {name: types[slot] for name, slot in slots}
+    result = passes.optimized(symbol, symbol._host(), CPU, False, dtypes, shapes)
+    return result, {name: shapes[name] for name in result.list_inputs() if name in shapes}
 
 
 def _draw(diagram: Any, path: Path) -> None:

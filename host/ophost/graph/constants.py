@@ -8,6 +8,7 @@ from ophost.array.ndarray import NDArray
 from ophost.array.storage import Storage
 from ophost.graph import rewriting
 from ophost.graph.indexed import IndexedGraph
+from ophost.graph.inference import open_shape
 from ophost.graph.node import Edge, Operation, Variable
 
 MARK = "__constant__"
@@ -17,12 +18,14 @@ class Constants:
     """Splits a graph in two: `graph` has the constants as heads, and `rest` as variables."""
 
     def __init__(self, whole: IndexedGraph) -> None:
+        def is_fixed(node: Variable | Operation) -> bool:
+            return isinstance(node, Variable) and node.name not in whole.state_names
+
         marked: set[Variable | Operation] = set()
         for node in whole.operations:
-            sources = (source for source, _ in node.inputs)
-            if MARK in node.attributes and all(
-                source in marked or isinstance(source, Variable) for source in sources
-            ):
+            # An open shape is inferred from the rest of the graph, and a state changes as it runs.
+            sources = (source in marked or is_fixed(source) for source, _ in node.inputs)
+            if MARK in node.attributes and not open_shape(node) and all(sources):
                 marked.add(node)
         read = [edge for node in whole.operations if node not in marked for edge in node.inputs]
         edges = list(dict.fromkeys(e for e in (*read, *whole.heads) if e[0] in marked))

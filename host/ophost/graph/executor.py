@@ -13,7 +13,7 @@ from ophost.dispatch.gradient_arrays import store_gradients
 from ophost.errors import GradientError, InputError, ShapeError
 from ophost.graph import binding
 from ophost.graph.binding import Binding
-from ophost.graph.passes import optimized_program
+from ophost.graph.passes import optimized_for, optimized_program
 from ophost.graph.planning import Program, Step
 from ophost.graph.run import Monitor, Run, States
 from ophost.graph.stages import stages_of
@@ -352,6 +352,11 @@ class Executor:
                     callback(f"{step.node.name}_{name}", array._read_only())
 
         self._monitor = None if callback is None else monitor
+
+    def get_optimized_symbol(self, is_train: bool = False) -> "Symbol":
+        """The graph that runs: the symbol after the passes."""
+        arrays = self.arg_dict | self.aux_dict
+        return optimized_for(self._symbol, self._host, self._ctx, is_train, arrays)
 
     def debug_str(self) -> str:
         return self._symbol.debug_str()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from ophost.array.spec import Spec
+from ophost.contract.inference import PartialShape
 from ophost.errors import ContractError
 from ophost.graph import inference, rewriting
 from ophost.graph.indexed import IndexedGraph
@@ -17,8 +17,9 @@ from ophost.runtime.dtypes import DType, Shape
 if TYPE_CHECKING:
     from ophost.graph.symbol import Symbol
 
-#: While passes run, the spec of each array that the graph is bound to.
-bound_specs: ContextVar[Mapping[str, Spec] | None] = ContextVar("bound_specs", default=None)
+#: While passes run, the dtypes of the graph's variables and the shapes of its weights.
+known_variables: ContextVar[tuple[Mapping[str, DType | None], Mapping[str, PartialShape]]]
+known_variables = ContextVar("known_variables", default=({}, {}))
 _rewrite: ContextVar["_Rewrite | None"] = ContextVar("rewrite", default=None)
 
 
@@ -93,7 +94,7 @@ class _Rewrite:
     """Carries what is known of the old graph's values over to those that stand for them."""
 
     def __init__(self, graph: IndexedGraph) -> None:
-        self._graph, self._specs = graph, bound_specs.get() or {}
+        self._graph, (self._dtypes, self._shapes) = graph, known_variables.get()
         self._old_uses = Counter(graph.head_slots)
         for slots in graph.inputs.values():
             self._old_uses.update(slots)
@@ -110,9 +111,8 @@ class _Rewrite:
 
     @functools.cached_property
     def dtypes(self) -> list[DType | None]:
-        dtypes = {name: spec.dtype for name, spec in self._specs.items()}
-        key = ("dtypes", *dtypes.items())  # passes that change nothing share one graph
-        return self._graph.cached(key, inference.infer_dtypes, self._graph, dtypes)  # type: ignore[no-any-return]
+        key = ("dtypes", *self._dtypes.items())  # passes that change nothing share one graph
+        return self._graph.cached(key, inference.infer_dtypes, self._graph, self._dtypes)  # type: ignore[no-any-return]
 
     @functools.cached_property
     def constants(self) -> list[bool]:
@@ -134,8 +134,7 @@ class _Rewrite:
             e for e, slot in zip(edges, graph.slots(edges), strict=True) if self.constants[slot]
         ]
         part = IndexedGraph(edges)
-        given = {name: spec.shape for name, spec in self._specs.items()}
-        found: list[Any] = inference.infer_shapes(part, given, partial=True)
+        found: list[Any] = inference.infer_shapes(part, self._shapes, partial=True)
         for slot, own in zip(graph.slots(edges), part.head_slots, strict=True):
             shapes[slot] = found[own] if inference.is_complete(found[own]) else None
         return shapes

@@ -6,37 +6,53 @@ from typing import TYPE_CHECKING, Any
 
 from ophost.array.ndarray import NDArray
 from ophost.array.storage import Storage
+from ophost.contract.inference import PartialShape
 from ophost.errors import ContractError, OphostError
 from ophost.graph.constants import Constants
-from ophost.graph.node_view import bound_specs
+from ophost.graph.naming import NameManager
+from ophost.graph.node_view import known_variables
 from ophost.graph.planning import Program
 from ophost.registry.host import Host
 from ophost.runtime.context import Context
+from ophost.runtime.dtypes import DType
 
 if TYPE_CHECKING:
     from ophost.graph.symbol import Symbol
 
 
 def optimized(
-    symbol: "Symbol", host: Host, arrays: Mapping[str, NDArray], ctx: Context, is_train: bool
+    symbol: "Symbol",
+    host: Host,
+    ctx: Context,
+    is_train: bool,
+    dtypes: Mapping[str, DType | None],
+    shapes: Mapping[str, PartialShape],
 ) -> "Symbol":
     """The symbol after the passes. They run again only if something that they can see differs."""
     graph = symbol._graph
-    if not host.passes or any(array.stype != "default" for array in arrays.values()):
-        return symbol
-    specs = {name: arrays[name]._spec for name in graph.variables}
-    seen = (spec if graph.is_weight(name) else spec.dtype for name, spec in specs.items())
+    weights = {name: shape for name, shape in shapes.items() if graph.is_weight(name)}
 
     def apply() -> "Symbol":
-        token = bound_specs.set(specs)
+        token = known_variables.set((dtypes, weights))
         try:
-            with host, ctx:
+            with host, ctx, NameManager():  # the program's automatic names must not be used up
                 return _apply(symbol, host, is_train)
         finally:
-            bound_specs.reset(token)
+            known_variables.reset(token)
 
-    result: Symbol = graph.cached(("passes", host._epoch, ctx, is_train, *seen), apply)
+    key = "passes", host._epoch, ctx, is_train, *dtypes.values(), *weights.values()
+    result: Symbol = graph.cached(key, apply) if host.passes else symbol
     return result
+
+
+def optimized_for(
+    symbol: "Symbol", host: Host, ctx: Context, is_train: bool, arrays: Mapping[str, NDArray]
+) -> "Symbol":
+    specs = {name: arrays[name]._spec for name in symbol._graph.variables}
+    if any(spec.stype != "default" for spec in specs.values()):
+        return symbol
+    dtypes = {name: spec.dtype for name, spec in specs.items()}
+    return optimized(symbol, host, ctx, is_train, dtypes, {n: s.shape for n, s in specs.items()})
 
 
 def _apply(original: "Symbol", host: Host, is_train: bool) -> "Symbol":
@@ -67,7 +83,7 @@ def optimized_program(
 ) -> Program:
     """The program of the graph after the passes. A fault is told of the graph as it was written."""
     try:
-        graph = optimized(symbol, host, arrays, ctx, is_train or bool(wanted))._graph
+        graph = optimized_for(symbol, host, ctx, is_train or bool(wanted), arrays)._graph
     except OphostError:
         Program(symbol._graph, arrays, wanted, ctx)
         raise
@@ -75,9 +91,8 @@ def optimized_program(
         return Program(graph, arrays, wanted, ctx)
     try:
         constants = None if is_train or wanted else graph.cached("constants", Constants, graph)
-        if constants is None or not constants.names:
-            return Program(graph, arrays, wanted, ctx)
-        return _with_constants(constants, arrays, ctx)
+        split = _with_constants(constants, arrays, ctx) if constants and constants.names else None
+        return split or Program(graph, arrays, wanted, ctx)
     except OphostError as error:
         cause = error
     program = Program(symbol._graph, arrays, wanted, ctx)
@@ -85,13 +100,16 @@ def optimized_program(
     return program
 
 
-def _with_constants(constants: Constants, arrays: Mapping[str, NDArray], ctx: Context) -> Program:
+def _with_constants(
+    constants: Constants, arrays: Mapping[str, NDArray], ctx: Context
+) -> Program | None:
+    """None if the shape of a constant depends on its values."""
     first = Program(constants.graph, arrays, (), ctx)
     nothing: Any = None  # a program looks only at the specs
     stand_ins = {}
     for name, slot in zip(constants.names, constants.graph.head_slots, strict=True):
         if (spec := first.specs[slot]) is None:
-            raise ContractError("the shape of a constant depends on its values")
+            return None
         stand_ins[name] = NDArray(nothing, spec, Storage())
     program = Program(constants.rest, {**arrays, **stand_ins}, (), ctx)
     program.constants = constants, first
