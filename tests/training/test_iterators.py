@@ -6,9 +6,9 @@ import threading
 import numpy as np
 import pytest
 import scipy.sparse
+from ophost.io import DataBatch, DataIter, NDArrayIter, PrefetchingIter, ResizeIter
 
 import ophost as mx
-from ophost.io import DataBatch, DataIter, NDArrayIter, PrefetchingIter, ResizeIter
 
 ROWS = np.arange(7)
 
