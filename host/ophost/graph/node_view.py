@@ -31,7 +31,8 @@ class NodeView:
 
     def __init__(self, node: Operation, symbol_class: type["Symbol"]) -> None:
         self._node, self._symbol = node, symbol_class
-        self.op, self.name, self.prop = node.operator.name, node.name, node.prop
+        self.op, self.name = node.operator.name, node.name
+        self.prop: Any = node.prop
 
     @property
     def params(self) -> dict[str, Any]:
