@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -11,81 +12,16 @@ from ophost import (
     Array,
     ArrayOp,
     Call,
+    CLibrary,
     Param,
     Sample,
     Shape,
     ShapeError,
-    kernel,
-    parallel_for,
     register,
 )
 from ophost_ops.nn.convolution import Deconvolution
 
-# The kernels pair a small (batch, channels, height, width) array with as many channels of a large
-# one, from the channel `first` on. A task takes one plane.
-
-
-@kernel(inline=True)
-def _stretch(source: Array, target: Array, scale: int, adds: bool) -> None:
-    for i in range(len(source)):
-        value = source[i]
-        for j in range(scale):
-            at = np.uint64(i * scale + j)
-            target[at] = target[at] + value if adds else value
-
-
-@kernel
-def _repeat_plane(plane: int, small: Array, large: Array, first: int, adds: bool) -> None:
-    sample, channel = divmod(plane, small.shape[1])
-    source, target = small[sample, channel], large[sample, first + channel]
-    scale = len(target) // len(source)
-    for row in range(len(source)):
-        top = target[row * scale]
-        for line in range(row * scale, (row + 1) * scale):
-            other = target[line]
-            if line > row * scale and not adds:
-                for i in range(len(top)):
-                    other[i] = top[i]
-            elif scale == 2:  # as a constant, the usual scale vectorises
-                _stretch(source[row], other, 2, adds)
-            else:
-                _stretch(source[row], other, scale, adds)
-
-
-@kernel
-def _repeat(small: Array, large: Array, first: int, adds: bool) -> None:
-    planes = len(small) * small.shape[1]
-    parallel_for(_repeat_plane, planes, (small, large, first, adds), work=large.size)
-
-
-@kernel(inline=True)
-def _shrink(source: Array, target: Array, scale: int) -> None:
-    for i in range(len(target)):
-        total = target[i]
-        for j in range(scale):
-            total += source[np.uint64(i * scale + j)]
-        target[i] = total
-
-
-@kernel
-def _sum_plane(plane: int, large: Array, small: Array, first: int) -> None:
-    sample, channel = divmod(plane, small.shape[1])
-    source, target = large[sample, first + channel], small[sample, channel]
-    scale = len(source) // len(target)
-    for row in range(len(target)):
-        sums = target[row]
-        for i in range(len(sums)):
-            sums[i] = 0
-        for line in range(row * scale, (row + 1) * scale):
-            if scale == 2:
-                _shrink(source[line], sums, 2)
-            else:
-                _shrink(source[line], sums, scale)
-
-
-@kernel
-def _sum_blocks(large: Array, small: Array, first: int) -> None:
-    parallel_for(_sum_plane, len(small) * small.shape[1], (large, small, first), work=large.size)
+_LIBRARY = CLibrary(Path(__file__).with_name("upsampling.c"))
 
 
 @functools.lru_cache(maxsize=256)
@@ -160,19 +96,23 @@ class UpSampling(ArrayOp):
             raise ShapeError(f"each input's shape should start with {data[:shared]}, not {other}")
 
     def prepare(self, in_shapes: Any, in_dtypes: Any) -> Any:
-        """The deconvolution's own preparation, or each input's first channel in the output."""
+        """The deconvolution's own preparation, or each input's layout for upsampling.c."""
         if self._is_bilinear:
             return _deconvolution(self.scale, in_shapes[0][1]).prepare(in_shapes, in_dtypes)
         widths = [0 if self.multi_input_mode == "sum" else shape[1] for shape in in_shapes]
-        return [sum(widths[:index]) for index in range(len(widths))]
+        _, channels, height, _ = self.infer_shape(in_shapes)[1][0]
+        return [
+            np.array([in_dtypes[0].itemsize, *shape, height // shape[2], channels, sum(widths[:i])])
+            for i, shape in enumerate(in_shapes)
+        ]
 
     def forward(self, *inputs: Array, call: Call) -> Array:
         if self._is_bilinear:
             data, weight = inputs
             return _deconvolution(self.scale, len(weight)).forward(data, weight, None, call=call)
         out = call.output()
-        for index, (small, first) in enumerate(zip(inputs, call.prepared, strict=True)):
-            _repeat(small, out, first, index > 0 and self.multi_input_mode == "sum")
+        for index, (small, layout) in enumerate(zip(inputs, call.prepared, strict=True)):
+            _LIBRARY.repeat(small, out, layout, index > 0 and self.multi_input_mode == "sum")
         return out
 
     def backward(self, grad: Array, *needs: list[Array], call: Call) -> Any:
@@ -181,9 +121,9 @@ class UpSampling(ArrayOp):
             layer = _deconvolution(self.scale, len(weight))
             return layer.backward(grad, data, weight, call=call)[:2]
         grads = [call.gradient(i) if call.wants(i) else None for i in range(len(call.prepared))]
-        for small, first in zip(grads, call.prepared, strict=True):
+        for small, layout in zip(grads, call.prepared, strict=True):
             if small is not None:
-                _sum_blocks(grad, small, first)
+                _LIBRARY.sum_blocks(grad, small, layout)
         return grads
 
     @classmethod
