@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,16 @@ Interval = tuple[float, float]
 _SAMPLE_VALUES = {float: 0.75, int: 2, bool: True}
 
 
+class CompiledLoop(NamedTuple):
+    """`int loop(int64_t count, const T **arrays, const int64_t *parameters, T *out)`, for C.
+
+    It returns 0, unless the function raises. `out` may be one of the arrays.
+    """
+
+    address: int
+    parameters: list[int]
+
+
 class _Formula:
     """A scalar function, with what each of its parameters stands for."""
 
@@ -38,6 +48,7 @@ class _Formula:
         self._scalars = [name for name in names if name in declared.annotations]
         self.arrays = [name for name in names if name not in declared.annotations]
         self._loops: dict[DType, FormulaLoop] = {}
+        self._blocks: dict[DType, Any] = {}
 
     def loop(self, dtype: DType) -> "FormulaLoop":
         if dtype not in self._loops:
@@ -47,13 +58,31 @@ class _Formula:
             self._loops.setdefault(dtype, loop)
         return self._loops[dtype]
 
-    def apply(self, op: ArrayOp, arrays: Sequence[Array], layout: Layout, out: Array) -> Array:
-        fields, real = op.fields(), out.dtype.type
+    def _values(self, op: ArrayOp, dtype: DType) -> tuple[Any, ...]:
+        fields, real = op.fields(), dtype.type
         scalars = []
         for name in self._scalars:
             kind = fields[name].kind
             scalars.append((real if kind is float else kind)(getattr(op, name)))
-        return self.loop(out.dtype)(arrays, layout, tuple(scalars), out)
+        return tuple(scalars)
+
+    def apply(self, op: ArrayOp, arrays: Sequence[Array], layout: Layout, out: Array) -> Array:
+        return self.loop(out.dtype)(arrays, layout, self._values(op, out.dtype), out)
+
+    def for_blocks(self, op: ArrayOp, dtype: DType) -> CompiledLoop:
+        from ophost.runtime.formula_block import block_compiler
+        from ophost.runtime.formula_loop import COMPILER_ERRORS
+
+        loop, values = self.loop(dtype), self._values(op, dtype)
+        if dtype not in self._blocks:
+            self._blocks.setdefault(dtype, block_compiler(loop))
+        try:
+            address = self._blocks[dtype](dtype.type(0), values)
+        except COMPILER_ERRORS:
+            loop.explain(values)
+            raise
+        words = b"".join(np.array(value).tobytes().ljust(8, b"\0") for value in values)
+        return CompiledLoop(address, np.frombuffer(words, np.int64).tolist())
 
 
 class Elementwise(ArrayOp):
@@ -69,6 +98,19 @@ class Elementwise(ArrayOp):
     dtypes = FLOATS
     widens_float16 = True
     writes_everything = True
+
+    def compiled_loop(self, dtype: DType, derivative: int | None = None) -> CompiledLoop:
+        """The function on float32 or float64 arrays, to call from C while this class lives.
+
+        With an input's index, the loop gives that input's gradient. Its arrays are then the
+        incoming gradient and those of `derivative_reads`.
+        """
+        formula = self._value if derivative is None else self._slopes[derivative]
+        return formula.for_blocks(self, np.dtype(dtype))
+
+    def derivative_reads(self, index: int) -> list[str]:
+        """The inputs, and perhaps "output", that the derivative by one input reads."""
+        return list(self._slopes[index].arrays)
 
     def infer_shape(self, in_shape: Any) -> Any:
         if None in in_shape:

@@ -23,7 +23,7 @@ _BLOCK = 8192  # elements for each task; gathered inputs of this length stay in 
 _WORK_PER_ELEMENT = 4
 # One vector's chain of multiply-adds leaves the processor waiting, so run several at once.
 _INTERLEAVE = 4
-_COMPILER_ERRORS = (NumbaError, UnsupportedBytecodeError)
+COMPILER_ERRORS = (NumbaError, UnsupportedBytecodeError)
 
 
 class FormulaLoop:
@@ -36,8 +36,9 @@ class FormulaLoop:
     def __init__(
         self, function: Any, is_array: tuple[bool, ...], is_scaled: bool, dtype: DType
     ) -> None:
-        self._function, self._is_array, self._real = function, is_array, numba.from_dtype(dtype)
-        self._formula = formula = compile_formula(function, self._real)
+        self.function, self.is_array, self._real = function, is_array, numba.from_dtype(dtype)
+        self.formula = formula = compile_formula(function, self._real)
+        self.is_scaled = is_scaled
         apply = _applier(formula, is_array, is_scaled)
 
         def run_block(
@@ -70,31 +71,31 @@ class FormulaLoop:
         sources = tuple([array.ravel() for array in arrays])
         try:
             self.dispatcher(sources, *layout, scalars, out.ravel())
-        except _COMPILER_ERRORS:
-            self._explain(scalars)
+        except COMPILER_ERRORS:
+            self.explain(scalars)
             raise
         return out
 
-    def _explain(self, scalars: tuple[Any, ...]) -> None:
+    def explain(self, scalars: tuple[Any, ...]) -> None:
         """Compile the function alone, so that the error does not come wrapped in the loop's."""
         try:
-            _compiled(self._formula, self._is_array, self._real, map(numba.typeof, scalars))
-        except _COMPILER_ERRORS as error:
+            compiled_formula(self.formula, self.is_array, self._real, map(numba.typeof, scalars))
+        except COMPILER_ERRORS as error:
             noise = r"\x1b\[[\d;]*m|Failed in nopython mode pipeline.*\n|\nDuring: .*"
             cause = re.sub(r"\n\s*\n", "\n", re.sub(noise, "", str(error))).strip()
             raise ContractError(
-                f"numba cannot compile {self._function.__name__}, which should compute a number "
+                f"numba cannot compile {self.function.__name__}, which should compute a number "
                 f"from numbers with arithmetic, `math`, NumPy's ufuncs and such functions: {cause}"
             ) from None
 
 
-def _merged(is_array: Sequence[bool], elements: Any, scalars: Any) -> list[Any]:
+def merged(is_array: Sequence[bool], elements: Any, scalars: Any) -> list[Any]:
     elements, scalars = iter(elements), iter(scalars)
     return [next(elements if flag else scalars) for flag in is_array]
 
 
-def _compiled(formula: Any, is_array: Sequence[bool], real: Any, scalar_types: Any) -> Any:
-    signature = tuple(_merged(is_array, [real] * len(is_array), scalar_types))
+def compiled_formula(formula: Any, is_array: Sequence[bool], real: Any, scalar_types: Any) -> Any:
+    signature = tuple(merged(is_array, [real] * len(is_array), scalar_types))
     formula.compile(signature)
     compiled = formula.overloads[signature]
     if not isinstance(compiled.signature.return_type, NUMBER):
@@ -109,7 +110,7 @@ def _applier(formula: Any, is_array: tuple[bool, ...], is_scaled: bool) -> Any:
         typing: Any, sources: Any, spare: Any, scalars: Any, out: Any, start: Any, count: Any
     ) -> Any:
         real = out.dtype
-        compiled = _compiled(formula, is_array, real, scalars)
+        compiled = compiled_formula(formula, is_array, real, scalars)
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             def view(kind: Any, value: Any) -> Any:
@@ -129,13 +130,13 @@ def _applier(formula: Any, is_array: tuple[bool, ...], is_scaled: bool) -> Any:
 
             with cgutils.for_range(builder, length) as loop:
                 loads = [builder.load(builder.gep(pointer, [loop.index])) for pointer in pointers]
-                arguments = _merged(is_array, loads[is_scaled:], numbers)
+                arguments = merged(is_array, loads[is_scaled:], numbers)
                 y = context.call_internal(builder, compiled.fndesc, compiled.signature, arguments)
                 y = context.cast(builder, y, compiled.signature.return_type, real)
                 y = builder.fmul(loads[0], y) if is_scaled else y
                 store = builder.store(y, builder.gep(target, [loop.index]))
                 latch = builder.block
-            _declare_independent(builder.module, latch.terminator, [*loads, store])
+            declare_independent(builder.module, latch.terminator, [*loads, store])
             return context.get_dummy_value()
 
         return types.none(sources, spare, scalars, out, types.int64, types.int64), generate
@@ -156,7 +157,7 @@ class _Distinct(ir.MDValue):  # type: ignore[misc]
         super().descr(text)
 
 
-def _declare_independent(module: Any, back_edge: Any, accesses: Sequence[Any]) -> None:
+def declare_independent(module: Any, back_edge: Any, accesses: Sequence[Any]) -> None:
     """Tell LLVM that no iteration reads what another writes.
 
     It would otherwise test whether the arrays overlap, and run a scalar loop for `out=x`.
