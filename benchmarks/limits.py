@@ -27,7 +27,7 @@ def _aligned(nbytes):
 
 
 def forms(row, library, folder):
-    if row.group in ("calls", "small"):
+    if row.group in ("calls", "small", "networks"):
         return
     machine, inputs = _library(folder), row.inputs()
     _, run, _ = next(with_mx.forms(row, "ophost", folder))

@@ -279,6 +279,12 @@ def convolution(label, shape, filters, size, groups=1, wrt=()):
     return Row(_trained(label, wrt), work, "Convolution", inputs, params, wrt, flops)
 
 
+def network(label, name, shape, wrt=()):
+    return Row(
+        _trained(label, wrt), _text(shape), "network", None, {"name": name, "shape": shape}, wrt
+    )
+
+
 GROUPS = {
     "calls": [
         call("eager", "eager call"),
@@ -384,6 +390,20 @@ GROUPS = {
         convolution("Convolution 1x1", (4, 256, 56, 56), 64, 1),
         convolution("Convolution, depthwise", (4, 128, 56, 56), 128, 3, groups=128),
         Row("softmax", "(256,1000)", "softmax", _normal((256, 1000))),
+    ],
+    "other dense": [
+        convolution("Convolution 3x3", (3, 45, 37, 29), 70, 3),
+        convolution("Convolution 3x3", (3, 45, 37, 29), 70, 3, wrt=(0, 1, 2)),
+        convolution("Convolution 3x3, deep", (1, 384, 13, 13), 256, 3),
+        convolution("Convolution 5x5", (2, 24, 41, 53), 40, 5),
+        convolution("Convolution 1x1", (2, 144, 27, 31), 200, 1),
+        convolution("Convolution, depthwise", (2, 240, 29, 27), 240, 5, groups=240),
+        Row("softmax", "(3001,81)", "softmax", _normal((3001, 81))),
+    ],
+    "networks": [
+        network("ResNet-18", "resnet18", (1, 3, 224, 224)),
+        network("MobileNet v1", "mobilenet", (1, 3, 224, 224)),
+        network("ResNet-18", "resnet18", (16, 3, 112, 112), wrt=("weights",)),
     ],
 }
 

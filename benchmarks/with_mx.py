@@ -5,6 +5,8 @@ import importlib
 
 import numpy as np
 
+import described
+import networks
 from rows import CHAIN, head_gradient
 from with_numpy import gelu
 
@@ -47,10 +49,38 @@ def _comparable(row, arrays):
     return arrays[:1] if row.op.startswith("quantize") else arrays
 
 
+def bound_network(mx, row, folder):
+    symbol = getattr(networks, row.params["name"])(mx, classes=None)
+    described.write(folder, row, symbol)
+    arrays = {name: mx.nd.array(x) for name, x in described.read(folder, row)[1].items()}
+    arguments = {name: arrays.pop(name) for name in symbol.list_arguments()}
+    grads = {n: mx.nd.zeros(x.shape) for n, x in arguments.items() if row.wrt and n != "data"}
+    request = {name: "write" if name in grads else "null" for name in arguments}
+    return symbol.bind(mx.cpu(), arguments, grads or None, request, arrays)
+
+
+def _network(mx, row, folder):
+    executor = bound_network(mx, row, folder)
+    head = mx.nd.array(head_gradient(executor.outputs[0].shape))
+
+    def run():
+        outputs = executor.forward(is_train=bool(row.wrt))
+        if row.wrt:
+            executor.backward([head])
+            outputs = [*outputs, executor.grad_dict[described.COMPARED]]
+        mx.nd.waitall()
+        return outputs
+
+    return run, lambda outputs: [x.asnumpy() for x in outputs]
+
+
 def forms(row, library, folder):
     if library == "MXNet" and row.op in _NO_CPU_KERNEL_IN_MXNET:
         return
     mx = _load(library)
+    if row.op == "network":
+        yield library, *_network(mx, row, folder)
+        return
     inputs = [mx.nd.array(x, dtype=x.dtype) for x in row.inputs()]
     params, wrt = row.params, [inputs[index] for index in row.wrt]
     if row.group == "calls":

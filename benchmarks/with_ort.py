@@ -6,6 +6,8 @@ import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
 
+import described
+
 
 def _pads(p):
     return [*p["pad"], *p["pad"]]
@@ -83,13 +85,37 @@ OPS = {
 
 def _session(op_type, feeds, constants, options, order=None, exact=False):
     node = helper.make_node(op_type, order or [*feeds, *constants], ["y"], **options)
+    return _graph_session([node], feeds, constants, exact)
+
+
+def _network(row, folder):
+    layers, constants = described.read(folder, row)
+    kinds = {
+        "Convolution": lambda p: (
+            "Conv",
+            {"pads": _pads(p), "strides": p["stride"], "group": p["num_group"]},
+        ),
+        "BatchNorm": lambda p: ("BatchNormalization", {"epsilon": p["eps"]}),
+        "Activation": lambda p: ("Relu", {}),
+        "elemwise_add": lambda p: ("Add", {}),
+        "Pooling": lambda p: ("GlobalAveragePool", {}) if "global_pool" in p else _pool(p, 0)[::3],
+    }
+    nodes = []
+    for op, name, sources, params in layers:
+        op_type, options = kinds[op](params)
+        output = "y" if name == layers[-1][1] else name
+        nodes.append(helper.make_node(op_type, sources, [output], **options))
+    return _graph_session(nodes, {"data": constants.pop("data")}, constants)
+
+
+def _graph_session(nodes, feeds, constants, exact=False):
     inputs = [
         helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
         for name, x in feeds.items()
     ]
     weights = [numpy_helper.from_array(x, name) for name, x in constants.items()]
     graph = helper.make_graph(
-        [node], "row", inputs, [helper.make_empty_tensor_value_info("y")], weights
+        nodes, "row", inputs, [helper.make_empty_tensor_value_info("y")], weights
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 19)], ir_version=9)
     settings = onnxruntime.SessionOptions()
@@ -99,6 +125,9 @@ def _session(op_type, feeds, constants, options, order=None, exact=False):
 
 
 def forms(row, library, folder):
+    if row.op == "network" and not row.wrt:
+        session, feeds = _network(row, folder)
+        yield library, lambda: session.run(["y"], feeds), list
     if row.op not in OPS or row.wrt:
         return
     inputs = row.inputs()

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torchvision import ops
 
+import described
 from rows import CHAIN, head_gradient
 
 
@@ -92,8 +93,52 @@ def forms(row, library, folder):
     if row.group == "calls":
         yield "torch.library.custom_op", *_form(row, _chain(_custom_op), False)
         yield "autograd.Function", *_form(row, _chain(_Function.apply), False)
+    elif row.op == "network":
+        yield library, *_network(row, folder)
     elif row.op in OPS:
         yield library, *_form(row, OPS[row.op], not row.wrt)
+
+
+def _network(row, folder):
+    layers, arrays = described.read(folder, row)
+    arrays = {name: torch.from_numpy(x) for name, x in arrays.items()}
+    for name, x in arrays.items():
+        arrays[name] = x.to(memory_format=torch.channels_last) if x.ndim == 4 else x
+    is_train = bool(row.wrt)
+    learnt = [x for name, x in arrays.items() if name.endswith(("weight", "gamma", "beta"))]
+    for array in learnt:
+        array.requires_grad_(is_train)
+    ops = {
+        "Convolution": lambda p, x, w: F.conv2d(
+            x, w, None, p["stride"], p["pad"], 1, p["num_group"]
+        ),
+        "BatchNorm": lambda p, x, gamma, beta, mean, var: F.batch_norm(
+            x, mean, var, gamma, beta, is_train, eps=p["eps"]
+        ),
+        "Activation": lambda p, x: x.relu_(),
+        "elemwise_add": lambda p, x, y: x.add_(y),
+        "Pooling": lambda p, x: F.adaptive_avg_pool2d(x, 1) if "global_pool" in p else _pool(p, x),
+    }
+    last_use = {source: name for _, name, sources, _ in layers for source in sources}
+
+    def forward():
+        values = dict(arrays)
+        for op, name, sources, params in layers:
+            inputs = [values.pop(s) if last_use[s] == name else values[s] for s in sources]
+            output = values[name] = ops[op](params, *inputs)
+        return [output]
+
+    def train():
+        for array in learnt:
+            array.grad = None
+        (output,) = forward()
+        output.backward(head)
+        return output, arrays[described.COMPARED].grad
+
+    torch.set_grad_enabled(True)
+    head = torch.from_numpy(head_gradient(forward()[0].shape))
+    run = train if is_train else torch.inference_mode()(forward)
+    return run, lambda outputs: [x.detach().numpy() for x in outputs]
 
 
 def _form(row, op, inference):

@@ -3,6 +3,8 @@
 import functools
 import math
 
+import numpy as np
+
 from ophost import Array, Call, current_instruction_set
 from ophost_ops.common.window import Window
 from ophost_ops.nn.tiled.direct import Direct, Layer
@@ -47,14 +49,15 @@ class Direction:
     def packed(self, weight: Array, was_turned: bool, call: Call) -> Array:
         """The packed form of the call's second input, which may have had its channels last."""
 
-        def pack() -> Array:
-            packed = buffer(self._packed_size, call)
+        def pack(packed: Array) -> Array:
             LIBRARY.pack_weights(*self._packing, weight, packed)
             return packed
 
         if call.will_backward:  # it is about to change
-            return pack()
-        packed: Array = call.derived(1, (self._key, was_turned, current_instruction_set()), pack)
+            return pack(buffer(self._packed_size, call))
+        # Not from the pool, which might lend a larger block for good.
+        key, size = (self._key, was_turned, current_instruction_set()), self._packed_size + SPARE
+        packed: Array = call.derived(1, key, lambda: pack(np.empty(size, np.float32)))
         return packed
 
     def run(self, source: Array, packed: Array, epilogue: Epilogue, out: Array, call: Call) -> None:
