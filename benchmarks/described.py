@@ -1,4 +1,4 @@
-"""A network as the peers read it: the graph and shapes that ophost's worker leaves in the folder."""
+"""A network as the peers read it, from the graph and shapes that ophost's worker saves."""
 
 import ast
 import json

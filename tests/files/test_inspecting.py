@@ -45,6 +45,16 @@ def test_inspect_lists_layers_shapes_and_parameters():
     assert "and more of unknown shape" in ophost("inspect", GRAPH).output
 
 
+@pytest.mark.parametrize("options", [[], ["--shape", "data=1,3,8,8"]])
+def test_inspect_shows_the_graph_after_the_passes(options):
+    layer = sym.Convolution(sym.var("data"), kernel=(3, 3), num_filter=4, name="c")
+    sym.relu(sym.BatchNorm(layer)).save("g.json")
+    found = rows(ophost("inspect", "g.json", "--optimized", *options).output)[2:-1]
+    expected = ["_channels_last", "_channel_terms", "_fused_convolution", "_channels_first"]
+    assert [row[1] for row in found] == expected
+    assert found[-1][2] == ("1x4x6x6" if options else "?")
+
+
 def test_a_shared_weight_of_any_name_counts_once(capsys):
     y, weight = sym.var("x"), sym.var("w")
     for _ in range(2):

@@ -1,0 +1,43 @@
+"""Random float32 layers, large enough for every block to have a remainder, against float64."""
+
+import numpy as np
+import pytest
+
+import ophost
+from ophost import ShapeError, nd, sym
+from training_pass import assert_all_close, train
+
+
+def random_layer(rng):
+    groups, is_winograd = int(rng.choice([1, 1, 1, 2, 17])), rng.random() < 0.4
+    channels, filters = (groups * int(rng.integers(1, 80 // groups**2 + 2)) for _ in range(2))
+
+    def pair(*choices):
+        return tuple(rng.choice(choices, 2).tolist())
+
+    params = {"kernel": (3, 3), "pad": pair(0, 1, 1, 4), "num_filter": filters, "num_group": groups}
+    if not is_winograd:
+        params |= {"kernel": pair(1, 2, 3, 5), "stride": pair(1, 2, 3), "dilate": pair(1, 1, 3)}
+    return (int(rng.integers(1, 4)), channels, *pair(*range(1, 30))), params | {"no_bias": False}
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("variant", ophost.instruction_sets())
+@pytest.mark.parametrize("name", ["Convolution", "Deconvolution"])
+def test_random_layers(name, variant, seed):
+    rng, tried = np.random.default_rng(seed), 0
+    while tried < 12:
+        shape, params = random_layer(rng)
+        layer = getattr(sym, name)(sym.Variable("data"), **params)
+        try:
+            shapes, (out_shape,), _ = layer.infer_shape(data=shape)
+        except ShapeError:
+            continue
+        *inputs, head = (rng.normal(size=s).astype(np.float32) for s in (*shapes, out_shape))
+        wide = [x.astype(np.float64) for x in (*inputs, head)]
+        expected = train(getattr(nd, name), wide[:-1], wide[-1], **params)
+        with ophost.instruction_set(variant):
+            found = train(getattr(nd, name), inputs, head, **params)
+            (fused,) = layer.bind(ophost.cpu(), inputs).forward()
+        assert_all_close([*found, fused.asnumpy()], [*expected, expected[0]], 2e-5)
+        tried += 1
