@@ -138,6 +138,26 @@ def test_dense_is_exact(variant, dtype):
         np.testing.assert_array_equal(dense(x, w, b), x.astype(np.int64) @ w.T + b)
 
 
+@pytest.mark.parametrize("dtype", BYTES)
+def test_packed_weights_are_exact_and_follow_writes(variant, dtype):
+    def kept(*arrays):
+        return [nd.array(array, dtype=array.dtype) for array in arrays]
+
+    for rows, units, depth in [(1, 1, 1), (5, 31, 15), (13, 65, 66), (67, 130, 1301)]:
+        x, w, b = levels(dtype, rows, depth), levels(np.int8, units, depth), levels(np.int8, units)
+        inputs = kept(x, w, b)
+        for _ in range(2):
+            for _ in range(3):  # as they lie, packing them, and packed
+                assert (dense(*inputs).asnumpy() == x.astype(np.int64) @ w.T + b).all()
+            inputs[1][:], inputs[2][:] = w, b = ~w, ~b
+    x, w, b = levels(dtype, 1, 33, 13, 19), levels(np.int8, 23, 33, 3, 3), levels(np.int8, 23)
+    inputs = kept(x, w, b)
+    for stride in [(1, 1), (2, 1), (1, 1), (1, 1)]:
+        assert (conv(*inputs, stride=stride).asnumpy() == plain_conv(x, w, b, stride)).all()
+        if stride == (1, 1):
+            inputs[1][:] = w = ~w
+
+
 @pytest.mark.parametrize("dtype, value, depth", [(np.uint8, 255, 65_793), (np.int8, -128, 131_071)])
 def test_the_longest_sum_is_exact_and_a_longer_one_is_refused(variant, dtype, value, depth):
     x, w = np.full((1, depth + 1, 1), value, dtype), np.full((1, depth + 1, 1), -128, np.int8)
@@ -158,9 +178,9 @@ def test_the_bias_is_converted_to_the_levels_of_the_output(variant):
 
     assert listed(layer(255 / 2, b)) == [[[6 + 3, 6 - 3]], [-(2**28)], [2**28]]
     assert listed(layer(0, b * 0)) == [[[6, 6]], [0], [0]]
-    for reach in (0, 1e-8):
-        with pytest.raises(DataError, match="fits in int32"):
-            layer(reach, b)
+    for reach in (0, 1e-8):  # too fine a level for the bias
+        sums, _, high = layer(reach, b)
+        np.testing.assert_allclose(sums * (high.item() / TOP), [b / 16], rtol=1e-6)
 
 
 CONVOLUTIONS = [
@@ -207,6 +227,11 @@ def test_far_apart_taps_need_no_padded_copy(variant):
         ((2, 3, 7, 19), {"kernel": (1, 1)}),
         ((3, 7, 101, 203), {"kernel": (3, 5), "stride": (2, 2)}),
         ((3, 201, 203, 3), {"kernel": (3, 1), "layout": "NHWC"}),
+        ((2, 7, 9, 70), {"kernel": (3, 3), "stride": (2, 2), "pad": (1, 1), "layout": "NHWC"}),
+        (
+            (1, 8, 8, 3),
+            {"kernel": (3, 3), "stride": (3, 4), "pooling_convention": "full", "layout": "NHWC"},
+        ),
         ((2, 3, 4, 5, 6), {"kernel": (3, 1, 3)}),
         ((2, 3, 301, 299), {"global_pool": True}),
     ],
@@ -217,6 +242,26 @@ def test_pooling_is_float_pooling_to_the_nearest_level(variant, dtype, pool_type
     out, low, high = nd.contrib.quantized_pooling(x, *ends(-1, 2), **params)
     assert (out.dtype, low.item(), high.item()) == (dtype, -1, 2)
     np.testing.assert_array_equal(out, rounded(nd.Pooling(x.astype(float), **params)))
+
+
+@pytest.mark.parametrize("left, right", list(itertools.product(BYTES, BYTES)))
+def test_add_is_the_sum_of_the_values(variant, left, right):
+    x, y = levels(left, 3, 7001), levels(right, 7001, 3).T
+    values = x * (2 / np.iinfo(left).max) + y * (5 / np.iinfo(right).max)
+    sums, low, high = nd.contrib.quantized_elemwise_add(x, y, *ends(0, 2, -5, 1))
+    assert (sums.dtype, low.item(), high.item()) == (np.int32, -7, 7)
+    np.testing.assert_allclose(sums * (7 / TOP), values.clip(-7), atol=1e-6)
+    narrow = nd.contrib.quantized_elemwise_add(x, y, *ends(0, 2, -5, 1), 0, 4)
+    assert narrow[0].dtype == (np.uint8 if left == right == np.uint8 else np.int8)
+    np.testing.assert_allclose(nd.contrib.dequantize(*narrow), values.clip(-4, 4), atol=2.001 / 127)
+
+
+def test_concat_rescales_to_the_widest_range(variant):
+    x, y = np.array([[-127, 0, 64, 127]], np.int8), np.array([[0, 10, 128, 255]], np.uint8)
+    mixed = nd.contrib.quantized_concat(x, y, *ends(-1, 1, 0, 2), num_args=2)
+    assert listed(mixed) == [[[-64, 0, 32, 64, 0, 5, 64, 127]], [-1], [2]]
+    unsigned = nd.contrib.quantized_concat(y, y, *ends(0, 1, 0, 2), dim=0)
+    assert listed(unsigned) == [[[0, 5, 64, 128], [0, 10, 128, 255]], [0], [2]]
 
 
 def test_a_chain_of_operators_comes_near_the_float_result():

@@ -21,20 +21,6 @@ OPH_INLINE int64_t slab_pitch(const Layout *layout) {
     return spread(layout->planes * volume(layout->grid) + TILE_WIDTH);
 }
 
-/* The low byte of lane i is bytes[i * step]. Reads LANES * step bytes. */
-OPH_INLINE words load_bytes(const uint8_t *bytes, int64_t step) {
-#if defined(__AVX512F__)
-    if (step == 1) return (words)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)bytes));
-    if (step == 2) return (words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)bytes));
-#elif defined(__AVX2__)
-    if (step == 1) return (words)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)bytes));
-    if (step == 2) return (words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)bytes));
-#endif
-    words lanes = {0};
-    UNROLLED for (int i = 0; i < LANES; i++) lanes[i] = bytes[i * step];
-    return lanes;
-}
-
 /* Some channels of an array, of which the first DEPTH are packed. */
 typedef struct {
     const uint8_t *bytes;

@@ -25,6 +25,8 @@ typedef __m256i native;
 #include <emmintrin.h>
 #define X86(name) _mm_##name
 typedef __m128i native;
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 /* multiply_add(sums, data, weights) adds to each word the products of the operands in it.
@@ -36,7 +38,6 @@ OPH_INLINE words multiply_add(words sums, words data, words weights) {
     return (words)X86(dpbusd_epi32)((native)sums, (native)data, (native)weights);
 }
 #elif defined(__ARM_FEATURE_DOTPROD)
-#include <arm_neon.h>
 #define DEPTH 4
 #define DATA_OFFSET(is_signed) ((is_signed) ? 0 : -128)
 OPH_INLINE words multiply_add(words sums, words data, words weights) {
@@ -64,6 +65,13 @@ OPH_INLINE words multiply_add(words sums, words data, words weights) {
 #define LOAD_HERE(vector) __asm__ volatile("" : "+w"(vector) : : "memory")
 #else
 #define LOAD_HERE(vector)
+#endif
+
+/* Without this GCC copies each sum to another register and back, round a step that adds in place. */
+#if defined(__AVX512VNNI__)
+#define KEEP_IN_REGISTER(vector) LOAD_HERE(vector)
+#else
+#define KEEP_IN_REGISTER(vector)
 #endif
 
 /* A tile of sums takes three quarters of the vector registers. */

@@ -1,4 +1,4 @@
-/* The register tile that both 8-bit products are made of, and the packing of its operands. */
+/* The register tile that the 8-bit products are made of, and the packing of its operands. */
 #ifndef INT8_TILE_H
 #define INT8_TILE_H
 
@@ -34,6 +34,26 @@ OPH_INLINE uint32_t *line_aligned(uint32_t *scratch) {
     return scratch + (-(uintptr_t)scratch / 4) % LINE_WORDS;
 }
 
+/* The low byte of lane i is bytes[i * step]. Reads LANES * step bytes. */
+OPH_INLINE words load_bytes(const uint8_t *bytes, int64_t step) {
+#if defined(__AVX512F__)
+    if (step == 1) return (words)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)bytes));
+    if (step == 2) return (words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)bytes));
+#elif defined(__AVX2__)
+    if (step == 1) return (words)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)bytes));
+    if (step == 2) return (words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)bytes));
+#elif defined(__aarch64__)
+    if (step == 1) {
+        uint32_t four;
+        memcpy(&four, bytes, 4);
+        return (words)vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(four))));
+    }
+#endif
+    words lanes = {0};
+    UNROLLED for (int i = 0; i < LANES; i++) lanes[i] = bytes[i * step];
+    return lanes;
+}
+
 /* A byte becomes the operand (byte ^ flip) + shift. */
 typedef struct {
     int flip, shift;
@@ -59,6 +79,8 @@ OPH_INLINE words load_weights(const int8_t *weights) {
     packed = (words)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const void *)weights));
 #elif defined(__AVX2__)
     packed = (words)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)weights));
+#elif defined(__aarch64__)
+    packed = (words)vmovl_s8(vld1_s8(weights));
 #else
     int8_t bytes __attribute__((vector_size(VECTOR_OPERANDS)));
     memcpy(&bytes, weights, sizeof bytes);
@@ -75,19 +97,16 @@ OPH_INLINE void pack_weights(operand *out, const int8_t *weights, int64_t count,
     for (; i < padded; i++) out[i] = i < count ? weights[i] : 0;
 }
 
-/* What the sums with one row of weights start from: its bias, less what the data's offset adds. */
-OPH_INLINE uint32_t first_sum(const int32_t *bias, int64_t row, const int8_t *weights,
-                              int64_t depth, int offset) {
-    uint32_t start = bias ? (uint32_t)bias[row] : 0, total = 0;
-    if (offset == 0) return start;
-    const int8_t *own = weights + row * depth;
+/* The sum of `depth` weights. Their products with the data gain DATA_OFFSET times this. */
+OPH_INLINE uint32_t total_of(const int8_t *weights, int64_t depth) {
     words sums = {0}, ones = sums + (DEPTH == 4 ? 0x01010101 : 0x00010001);
+    uint32_t total = 0;
     int64_t i = 0;
     for (; i + VECTOR_OPERANDS <= depth; i += VECTOR_OPERANDS)
-        sums = multiply_add(sums, ones, load_weights(own + i));
-    for (; i < depth; i++) total += (uint32_t)own[i];
+        sums = multiply_add(sums, ones, load_weights(weights + i));
+    for (; i < depth; i++) total += (uint32_t)weights[i];
     for (int lane = 0; lane < LANES; lane++) total += sums[lane];
-    return start - (uint32_t)offset * total;
+    return total;
 }
 
 /* How one step reads a row of weights. */

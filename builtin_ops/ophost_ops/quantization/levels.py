@@ -17,7 +17,7 @@ LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 conversions = CLibrary(Path(__file__).with_name("quantize.c"))
 #: How `conversions` is told the dtype of what it quantizes.
-SOURCES: dict[DType, int] = {FLOAT32: 0, FLOAT64: 1, INT32: 2}
+SOURCES: dict[DType, int] = {FLOAT32: 0, FLOAT64: 1, INT32: 2, INT8: 3, UINT8: 4}
 
 
 def is_range(low: float, high: float) -> bool:
@@ -25,12 +25,17 @@ def is_range(low: float, high: float) -> bool:
     return -LARGEST_FLOAT32 <= low <= high <= LARGEST_FLOAT32
 
 
+def checked_range(low: float, high: float, name: str) -> tuple[float, float]:
+    if not is_range(low, high):
+        raise DataError(
+            f"min_{name} and max_{name} should be finite and in order, but are {low, high}"
+        )
+    return low, high
+
+
 def read_range(low: Array, high: Array, name: str) -> tuple[float, float]:
     """The values of the inputs `min_<name>` and `max_<name>`."""
-    ends = float(low.item()), float(high.item())
-    if not is_range(*ends):
-        raise DataError(f"min_{name} and max_{name} should be finite and in order, but are {ends}")
-    return ends
+    return checked_range(float(low.item()), float(high.item()), name)
 
 
 def magnitude(low: float, high: float) -> float:
@@ -69,7 +74,7 @@ class QuantizedOp(ArrayOp):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.non_differentiable = cls.arguments
+        cls.non_differentiable = tuple(name.lstrip("*") for name in cls.arguments)
 
     def output_dtype(self, data: DType) -> DType:
         return data
@@ -83,14 +88,23 @@ class QuantizedOp(ArrayOp):
         return inputs + [(1,)] * ranges, [output] + [(1,)] * (len(self.outputs) - 1), []
 
     def infer_type(self, in_type: Any) -> Any:
-        data = np.dtype(in_type[0])
-        if data not in self.dtypes:
-            allowed = " or ".join(dtype.name for dtype in self.dtypes)
-            raise DTypeError(f"data should be {allowed}, but is {data}")
-        inputs = [data]
+        inputs = [self.checked_dtype(in_type[0], "data")]
         for name, given in zip(self.list_arguments()[1:], in_type[1:], strict=True):
-            if name.startswith(("min_", "max_")):
+            if name in ("weight", "bias"):
+                inputs.append(INT8)
+            elif self.is_end(name):
                 inputs.append(FLOAT32 if given is None else given)
             else:
-                inputs.append(INT8)
-        return inputs, [self.output_dtype(data)] + [FLOAT32] * (len(self.outputs) - 1), []
+                inputs.append(inputs[0] if given is None else self.checked_dtype(given, name))
+        return inputs, [self.output_dtype(inputs[0])] + [FLOAT32] * (len(self.outputs) - 1), []
+
+    def is_end(self, name: str) -> bool:
+        """Whether an input is one end of a range."""
+        return not {"min", "max"}.isdisjoint(name.split("_"))
+
+    def checked_dtype(self, given: Any, name: str) -> DType:
+        dtype: DType = np.dtype(given)
+        if dtype not in self.dtypes:
+            allowed = " or ".join(each.name for each in self.dtypes)
+            raise DTypeError(f"{name} should be {allowed}, but is {dtype}")
+        return dtype

@@ -1,19 +1,22 @@
 """What quantized convolution and the quantized dense layer share: inputs, bias and range."""
 
+import functools
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ophost import Array, Call, DataError, DType, Shape, ShapeError
+from ophost import Array, Call, DType, Shape, ShapeError
 from ophost_ops.quantization.levels import (
     INT8,
     INT32,
     TOP_LEVEL,
     UINT8,
     QuantizedOp,
+    checked_range,
     conversions,
-    level_of,
+    magnitude,
     sample_levels,
     sample_range,
     with_range,
@@ -44,6 +47,15 @@ def sample_inputs(
     return arrays + ranges
 
 
+class Scaling(NamedTuple):
+    """How the sums of a product become its output. Only one kind of bias is given."""
+
+    sum_level: float
+    level: float  # of the output: that of the sums, unless the bias is too large for it
+    bias: Array | None = None  # in the sums' levels
+    large_bias: Array | None = None  # as real numbers
+
+
 class QuantizedProduct(QuantizedOp):
     """8-bit data times int8 weights, plus an int8 bias, as exact int32 sums."""
 
@@ -51,6 +63,8 @@ class QuantizedProduct(QuantizedOp):
         *("data", "weight", "bias"),
         *("min_data", "max_data", "min_weight", "max_weight", "min_bias", "max_bias"),
     )
+
+    derives = True
 
     if TYPE_CHECKING:  # a field of each subclass, at its own place in MXNet's order
         no_bias: bool
@@ -73,25 +87,45 @@ class QuantizedProduct(QuantizedOp):
     def forward(
         self, data: Array, weight: Array, bias: Array | None, *ends: Any, call: Call
     ) -> tuple[Array, ...]:
-        level = level_of(data.dtype, ends[0], ends[1], "data")
-        level *= level_of(INT8, ends[2], ends[3], "weight")
-        if bias is not None:
-            room = LARGEST_SUM - weight.size // len(weight) * LARGEST_TERM[data.dtype]
-            bias = _in_levels(bias, level_of(INT8, ends[4], ends[5], "bias"), level, room)
+        sum_level, level, bias, large_bias = scaling_of(data, weight, bias, ends, call)
         out = call.output()
         if out.size:
             self.multiply(data, weight, bias, out, call)
+        if large_bias is not None:
+            large_bias = large_bias.reshape(-1, *[1] * (weight.ndim - 2))
+            out[...] = np.rint((out * sum_level + large_bias) / level)
         return with_range(call, out, -level * LARGEST_SUM, level * LARGEST_SUM)
 
 
-def _in_levels(bias: Array, own_level: float, level: float, room: int) -> Array:
-    """The bias in the output's levels, of which the sums leave it `room`."""
+def scaling_of(
+    data: Array, weight: Array, bias: Array | None, ends: Sequence[Any], call: Call
+) -> Scaling:
+    """`ends` are those of the data, the weight and the bias, which is the call's third input."""
+    level, own_level = _levels(data.dtype, *[end.item() for end in ends if end is not None])
+    if bias is None:
+        return Scaling(level, level)
+    largest = weight.size // len(weight) * LARGEST_TERM[data.dtype]
+    key = Scaling, level, own_level, largest
+    scaling: Scaling = call.derived(2, key, lambda: _with_bias(bias, own_level, level, largest))
+    return scaling
+
+
+@functools.lru_cache(maxsize=1024)
+def _levels(dtype: DType, *ends: float) -> tuple[float, float]:
+    """What a level of the sums is worth, and one of the bias."""
+    reaches = [
+        magnitude(*checked_range(low, high, name))
+        for low, high, name in zip(ends[::2], ends[1::2], ("data", "weight", "bias"), strict=False)
+    ]
+    top = TOP_LEVEL[INT8]
+    return reaches[0] / TOP_LEVEL[dtype] * (reaches[1] / top), reaches[-1] / top
+
+
+def _with_bias(bias: Array, own_level: float, level: float, largest_sum: int) -> Scaling:
     scale = own_level / level if level else math.inf if own_level else 0.0
     converted = np.empty(bias.size, INT32)
-    if not conversions.rescale_bias(bias, converted, bias.size, scale, room):
-        raise DataError(
-            f"the bias should stay within {room * level:.6g}, so that adding it to any sum fits in "
-            f"int32, but reaches {np.abs(bias.astype(int)).max() * own_level:.6g}. "
-            "Widen the range of the data or of the weight."
-        )
-    return converted
+    if conversions.rescale_bias(bias, converted, bias.size, scale, LARGEST_SUM - largest_sum):
+        return Scaling(level, level, converted)
+    values = bias * own_level
+    reach = largest_sum * level + float(np.abs(values).max())
+    return Scaling(level, reach / LARGEST_SUM, large_bias=values)

@@ -11,7 +11,7 @@
 enum { BLOCK = 8192, MOST_SCANS = 64, SCAN_LANES = 2 * OPH_VECTOR_BYTES / 4 };
 
 /* The order of `SOURCES` in levels.py. */
-enum { FLOAT32, FLOAT64, INT32 };
+enum { FLOAT32, FLOAT64, INT32, INT8, UINT8 };
 
 typedef struct {
     const void *data;
@@ -79,9 +79,9 @@ OPH_INLINE int64_t quantize_vectors(const void *data, int source, uint8_t *out, 
         const Real zero = job->zero, scale = scale_as_##Real(2 * job->scale);       \
         const Real low = 2 * job->lowest, high = 2 * job->highest;                  \
         int64_t i = 0;                                                              \
-        if (source != FLOAT64 && low < 0)                                           \
-            i = quantize_vectors(data, source, out, count, 0, scale, 1, low / 2);       \
-        else if (source != FLOAT64)                                                 \
+        if (sizeof(Element) == 4 && low < 0)                                        \
+            i = quantize_vectors(data, source, out, count, 0, scale, 1, low / 2);   \
+        else if (sizeof(Element) == 4)                                              \
             i = quantize_vectors(data, source, out, count, zero, scale, 0, 0);      \
         for (; i < count; i++) {                                                    \
             Real x = ((Real)data[i] - zero) * scale;                                \
@@ -96,13 +96,16 @@ OPH_INLINE int64_t quantize_vectors(const void *data, int source, uint8_t *out, 
 DEFINE_QUANTIZE(quantize_float32, float, float, FLOAT32)
 DEFINE_QUANTIZE(quantize_float64, double, double, FLOAT64)
 DEFINE_QUANTIZE(quantize_int32, int32_t, float, INT32)
+DEFINE_QUANTIZE(quantize_int8, int8_t, float, INT8)
+DEFINE_QUANTIZE(quantize_uint8, uint8_t, float, UINT8)
 
 /* out = (data - zero) * scale, rounded, from `lowest` up. NaN gives 0.
  * A negative `lowest` means int8, whose `zero` is 0. */
 OPH_EXPORT int quantize(const void *data, int source, void *out, int lowest, int64_t count,
                         double zero, double scale) {
     const oph_task tasks[] = {
-        [FLOAT32] = quantize_float32, [FLOAT64] = quantize_float64, [INT32] = quantize_int32};
+        [FLOAT32] = quantize_float32, [FLOAT64] = quantize_float64, [INT32] = quantize_int32,
+        [INT8] = quantize_int8, [UINT8] = quantize_uint8};
     const int highest = lowest < 0 ? INT8_MAX : UINT8_MAX;
     return for_each_block(tasks[source], (Job){data, out, count, lowest, highest, zero, scale});
 }
@@ -189,4 +192,29 @@ OPH_EXPORT int64_t rescale_bias(const int8_t *restrict bias, int32_t *restrict o
     if (!(largest * scale <= limit)) return 0;
     for (int64_t i = 0; i < count; i++) out[i] = bias[i] * scale + copysign(0.5, bias[i]);
     return 1;
+}
+
+typedef struct {
+    const uint8_t *lhs, *rhs;
+    int32_t *out;
+    int64_t count;
+    int32_t lhs_flip, rhs_flip, lhs_factor, rhs_factor;
+} Sum;
+
+static int add_block(void *closure, int64_t block) {
+    const Sum sum = *(const Sum *)closure;
+    int32_t *restrict out = sum.out;
+    for (int64_t i = block * BLOCK; i < least((block + 1) * BLOCK, sum.count); i++) {
+        const double x = (double)((sum.lhs[i] ^ sum.lhs_flip) - sum.lhs_flip) * sum.lhs_factor +
+                         (double)((sum.rhs[i] ^ sum.rhs_flip) - sum.rhs_flip) * sum.rhs_factor;
+        out[i] = x > -INT32_MAX ? x : -INT32_MAX; /* only a level of -128 reaches so far */
+    }
+    return OPH_OK;
+}
+
+/* out = lhs * lhs_factor + rhs * rhs_factor, which must fit at the top levels. */
+OPH_EXPORT int add_levels(const void *lhs, int is_lhs_signed, int32_t lhs_factor, const void *rhs,
+                          int is_rhs_signed, int32_t rhs_factor, int32_t *out, int64_t count) {
+    Sum sum = {lhs, rhs, out, count, 128 * is_lhs_signed, 128 * is_rhs_signed, lhs_factor, rhs_factor};
+    return oph_parallel_for(add_block, &sum, (count + BLOCK - 1) / BLOCK, count);
 }

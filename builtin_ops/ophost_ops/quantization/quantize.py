@@ -1,7 +1,7 @@
 """From real numbers to 8-bit levels and back, and from int32 sums to 8-bit levels."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 
@@ -38,6 +38,8 @@ from ophost_ops.quantization.levels import (
 )
 
 _REALS = (np.dtype("float16"), FLOAT32, FLOAT64)
+CalibratedLow = Annotated[float | None, Param("The least value that is expected.")]
+CalibratedHigh = Annotated[float | None, Param("The greatest value that is expected.")]
 _NUMBERED_OUTPUTS = ("output0", "output1", "output2")
 
 
@@ -48,7 +50,7 @@ def _own_range(data: Array) -> tuple[float, float]:
     return low, high
 
 
-def _quantize(
+def to_levels(
     call: Call, data: Array, low: float, high: float, unit: float = 1
 ) -> tuple[Array, ...]:
     """The levels of `data * unit` in a range, and the range that they end up with."""
@@ -92,7 +94,7 @@ class Quantize(QuantizedOp):
         return np.dtype(self.out_type)
 
     def forward(self, data: Array, low: Array, high: Array, *, call: Call) -> tuple[Array, ...]:
-        return _quantize(call, data, *read_range(low, high, "range"))
+        return to_levels(call, data, *read_range(low, high, "range"))
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
@@ -105,14 +107,12 @@ class Quantize(QuantizedOp):
         yield Sample("integers", [np.arange(3), *ends], raises=DTypeError)
 
 
-class _Calibrated(QuantizedOp):
-    out_type: Annotated[
-        Literal["auto", "int8", "uint8"],
-        Param("The dtype of the levels. auto is uint8 if min_calib_range >= 0, and else int8."),
-    ] = "int8"
-    min_calib_range: Annotated[float | None, Param("The least value that is expected.")] = None
-    max_calib_range: Annotated[float | None, Param("The greatest value that is expected.")] = None
-    outputs = _NUMBERED_OUTPUTS
+class Calibrated(QuantizedOp):
+    """Subclasses declare the two fields themselves, at their place in MXNet's order."""
+
+    if TYPE_CHECKING:
+        min_calib_range: float | None
+        max_calib_range: float | None
 
     def validate(self) -> None:
         low, high = self.min_calib_range, self.max_calib_range
@@ -126,6 +126,16 @@ class _Calibrated(QuantizedOp):
         low, high = self.min_calib_range, self.max_calib_range
         return None if low is None or high is None else (low, high)
 
+
+class _Narrowing(Calibrated):
+    out_type: Annotated[
+        Literal["auto", "int8", "uint8"],
+        Param("The dtype of the levels. auto is uint8 if min_calib_range >= 0, and else int8."),
+    ] = "int8"
+    min_calib_range: CalibratedLow = None
+    max_calib_range: CalibratedHigh = None
+    outputs = _NUMBERED_OUTPUTS
+
     def output_dtype(self, data: DType) -> DType:
         if self.out_type != "auto":
             return np.dtype(self.out_type)
@@ -133,7 +143,7 @@ class _Calibrated(QuantizedOp):
 
 
 @register("_contrib_quantize_v2")
-class QuantizeV2(_Calibrated):
+class QuantizeV2(_Narrowing):
     """`quantize` in the calibrated range, or else in that of the data's finite values.
 
     Without calibration the range is that of the whole batch. Data that are 8-bit already pass
@@ -151,7 +161,7 @@ class QuantizeV2(_Calibrated):
 
     def forward(self, data: Array, *, call: Call) -> tuple[Array, ...]:
         if data.dtype.kind == "f":
-            return _quantize(call, data, *(self.calibration() or _own_range(data)))
+            return to_levels(call, data, *(self.calibration() or _own_range(data)))
         levels = (-127, 127) if data.dtype == INT8 else (0, 255)
         return with_range(call, data, *(self.calibration() or levels))
 
@@ -166,7 +176,7 @@ class QuantizeV2(_Calibrated):
 
 
 @register("_contrib_requantize")
-class Requantize(_Calibrated):
+class Requantize(_Narrowing):
     """Turn the int32 sums of a quantized product into 8-bit levels.
 
     An int32 is worth `R / (2**31 - 1)`, where R is the larger magnitude of the given range. The
@@ -184,7 +194,7 @@ class Requantize(_Calibrated):
     def forward(self, data: Array, low: Array, high: Array, *, call: Call) -> tuple[Array, ...]:
         unit, calibration = level_of(INT32, low, high, "range"), self.calibration()
         reach = magnitude(*calibration) if calibration else magnitude(*_own_range(data)) * unit
-        return _quantize(call, data, 0, reach, unit)
+        return to_levels(call, data, 0, reach, unit)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:

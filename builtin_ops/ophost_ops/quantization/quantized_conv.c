@@ -4,8 +4,7 @@
  * contiguous read. The caller makes sure that no result overflows, and that no extent is 0. */
 #include <stdlib.h>
 
-#include "int8_image.h"
-#include "int8_winograd.h"
+#include "int8_image_winograd.h"
 
 enum {
     TASK_FILTERS = 16 * TILE_ROWS,
@@ -16,11 +15,11 @@ typedef struct {
     const Layout *layout;
     const uint8_t *data;
     const int8_t *weights;
-    const int32_t *bias;
     uint32_t *out;
     bool is_signed, is_winograd;
+    uint32_t *filters; /* the last word of each is the total of its weights */
     /* In the scratch buffer: */
-    uint32_t *cells, *filters, *starts;
+    uint32_t *cells, *starts;
     int64_t *offsets;
     int64_t filter_pitch, task_tiles;
 } Job;
@@ -30,19 +29,21 @@ OPH_INLINE int64_t point_pitch(const Layout *layout) {
     return divide_up(slab_count(layout), LANES) * LANES;
 }
 
-/* Where each part of the scratch buffer starts, in words. */
+static int64_t filter_pitch(const Layout *layout, bool is_winograd) {
+    const int64_t steps = slab_count(layout) * layout->taps;
+    return spread(1 + (is_winograd ? POINTS * point_pitch(layout) : steps + LANES));
+}
+
+/* Where each part of the scratch buffer starts, in words. The cells come first. */
 typedef struct {
-    int64_t filter_pitch, filters, offsets, starts, end;
+    int64_t offsets, starts, end;
 } Parts;
 
-static Parts parts_of(const Layout *layout, bool is_winograd) {
-    const int64_t slabs = slab_count(layout), filters = layout->groups * layout->filters;
-    const int64_t steps = slabs * layout->taps;
-    Parts parts = {spread(is_winograd ? POINTS * point_pitch(layout) : steps + LANES)};
-    parts.filters = layout->images * layout->groups * slabs * slab_pitch(layout);
-    parts.offsets = parts.filters + filters * parts.filter_pitch;
-    parts.starts = parts.offsets + 2 * steps;
-    parts.end = parts.starts + filters;
+static Parts parts_of(const Layout *layout) {
+    const int64_t slabs = slab_count(layout);
+    Parts parts = {layout->images * layout->groups * slabs * slab_pitch(layout)};
+    parts.starts = parts.offsets + 2 * slabs * layout->taps;
+    parts.end = parts.starts + layout->groups * layout->filters;
     return parts;
 }
 
@@ -67,8 +68,7 @@ static int pack_filter(void *closure, int64_t filter) {
     const int64_t depth = channels * taps, size = layout->groups * layout->filters * depth;
     const int8_t *weights = job->weights + filter * depth;
     uint32_t *out = job->filters + filter * job->filter_pitch;
-    job->starts[filter] =
-        first_sum(job->bias, filter, job->weights, depth, DATA_OFFSET(job->is_signed));
+    out[job->filter_pitch - 1] = total_of(weights, depth);
     if (job->is_winograd) {
         transform_filter(weights, channels, out, point_pitch(layout));
     } else if (taps == 1) {
@@ -180,33 +180,48 @@ static int convolve_by_winograd(void *closure, int64_t index) {
 /* Whether `convolve` may be asked for Winograd's method. */
 OPH_EXPORT int64_t has_winograd(void) { return DEPTH == 2; }
 
-OPH_EXPORT int64_t scratch_words(const int64_t *table, int is_winograd) {
-    return parts_of((const Layout *)table, is_winograd).end + LINE_WORDS;
+OPH_EXPORT int64_t scratch_words(const int64_t *table) {
+    return parts_of((const Layout *)table).end + LINE_WORDS;
 }
 
-/* For Winograd's method, `table` describes 4x4 windows with a stride of 2. `bias` may be NULL. */
+OPH_EXPORT int64_t packed_words(const int64_t *table, int is_winograd) {
+    const Layout *layout = (const Layout *)table;
+    return layout->groups * layout->filters * filter_pitch(layout, is_winograd);
+}
+
+/* For Winograd's method, `table` describes 4x4 windows with a stride of 2. */
+OPH_EXPORT int pack(const int64_t *table, int is_winograd, const int8_t *weights, uint32_t *packed) {
+    const Layout *layout = (const Layout *)table;
+    Job job = {layout, .weights = weights, .is_winograd = is_winograd, .filters = packed,
+               .filter_pitch = filter_pitch(layout, is_winograd)};
+    const int64_t filters = layout->groups * layout->filters;
+    return oph_parallel_for(pack_filter, &job, filters, filters * job.filter_pitch);
+}
+
+/* `bias` may be NULL. */
 OPH_EXPORT int convolve(const int64_t *table, int is_winograd, const void *data, int is_signed,
-                        const int8_t *weights, const int32_t *bias, int32_t *out,
+                        const uint32_t *packed, const int32_t *bias, int32_t *out,
                         uint32_t *scratch) {
     const Layout *layout = (const Layout *)table;
-    const Parts parts = parts_of(layout, is_winograd);
+    const Parts parts = parts_of(layout);
     const int64_t slabs = slab_count(layout), taps = layout->taps, pitch = slab_pitch(layout);
     uint32_t *base = line_aligned(scratch);
-    Job job = {layout, data, weights, bias, (uint32_t *)out, is_signed, is_winograd,
+    Job job = {layout, data, NULL, (uint32_t *)out, is_signed, is_winograd,
+               .filters = (uint32_t *)packed,
                .cells = base,
-               .filters = base + parts.filters,
                .starts = base + parts.starts,
                .offsets = (int64_t *)(base + parts.offsets),
-               .filter_pitch = parts.filter_pitch,
+               .filter_pitch = filter_pitch(layout, is_winograd),
                .task_tiles = divide_up(TASK_STEPS, layout->filters * slabs * taps)};
+    for (int64_t f = 0; f < layout->groups * layout->filters; f++)
+        job.starts[f] = (bias ? (uint32_t)bias[f] : 0) -
+                        (uint32_t)DATA_OFFSET(is_signed) * packed[(f + 1) * job.filter_pitch - 1];
     for (int64_t slab = 0; slab < slabs; slab++)
         for (int64_t tap = 0; tap < taps; tap++)
             job.offsets[slab * taps + tap] = slab * pitch + layout->lists[tap];
 
     const int64_t copies = layout->images * layout->groups;
-    oph_parallel_for(pack_cells, &job, copies * slabs, parts.filters);
-    oph_parallel_for(pack_filter, &job, layout->groups * layout->filters,
-                     parts.offsets - parts.filters);
+    oph_parallel_for(pack_cells, &job, copies * slabs, parts.offsets);
     const int64_t tasks = copies * divide_up(layout->filters, TASK_FILTERS) *
                           divide_up(layout->positions, job.task_tiles * TILE_WIDTH);
     const int64_t work = copies * layout->filters * layout->positions * slabs * taps;

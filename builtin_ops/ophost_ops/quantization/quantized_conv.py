@@ -17,6 +17,7 @@ from ophost import (
     Sample,
     Shape,
     ShapeError,
+    current_instruction_set,
     register,
 )
 from ophost_ops.common.window import Dilation, KernelSize, Padding, Stride, Window
@@ -34,9 +35,24 @@ _library = CLibrary(Path(__file__).with_suffix(".c"))
 _LAYOUTS = {1: "NCW", 2: "NCHW", 3: "NCDHW"}
 
 
-class _Tables(NamedTuple):
-    direct: Array
-    winograd: Array | None  # if that method is exact here, and quicker
+class _Method(NamedTuple):
+    table: Array
+    is_winograd: bool
+    scratch: Shape
+
+
+class _Methods(dict[str, _Method]):
+    """The method for each instruction set. `winograd` is given if it is exact here, and quicker."""
+
+    def __init__(self, direct: Array, winograd: Array | None = None) -> None:
+        self._direct, self._winograd = direct, winograd
+
+    def __missing__(self, variant: str) -> _Method:
+        table = self._direct
+        if self._winograd is not None and _library.has_winograd():
+            table = self._winograd
+        self[variant] = _Method(table, table is self._winograd, (_library.scratch_words(table),))
+        return self[variant]
 
 
 def _winograd_layout(window: Window) -> PackedLayout | None:
@@ -99,22 +115,24 @@ class QuantizedConv(QuantizedProduct):
         if self.layout not in (None, _LAYOUTS.get(len(self.kernel))):
             raise ParameterError(f"layout {self.layout} does not go with kernel {self.kernel}")
 
-    def _window(self, data: Shape) -> Window:
+    def window(self, data: Shape) -> Window:
         return Window.over(data[2:], self.kernel, self.stride, self.dilate, self.pad)
 
     def infer_shape(self, in_shape: Any) -> Any:
-        data = in_shape[0]
-        window = self._window(data)
+        return self.product_shapes(in_shape[0], *self.weight_and_output(in_shape[0]))
+
+    def weight_and_output(self, data: Shape) -> tuple[Shape, Shape]:
+        window = self.window(data)
         if data[1] % self.num_group:
             raise ShapeError(
                 f"the channels should be a multiple of num_group={self.num_group}, "
                 f"but data is {data}"
             )
         weight = (self.num_filter, data[1] // self.num_group, *self.kernel)
-        return self.product_shapes(data, weight, (data[0], self.num_filter, *window.out))
+        return weight, (data[0], self.num_filter, *window.out)
 
-    def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> _Tables:
-        window = self._window(in_shapes[0]).as_3d()
+    def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Any:
+        window = self.window(in_shapes[0]).as_3d()
         images, channels = in_shapes[0][0], in_shapes[1][1]
         filters, depth = self.num_filter // self.num_group, channels * window.taps
         check_depth(depth, in_dtypes[0])
@@ -125,17 +143,23 @@ class QuantizedConv(QuantizedProduct):
             and 4 * depth * LARGEST_TERM[in_dtypes[0]] <= LARGEST_SUM  # its sums are 4 times ours
             and _winograd_pays(direct, winograd, images, channels, filters)
         ):
-            return _Tables(direct.table(*sizes), winograd.table(*sizes))
-        return _Tables(direct.table(*sizes), None)
+            return _Methods(direct.table(*sizes), winograd.table(*sizes))
+        return _Methods(direct.table(*sizes))
 
     def multiply(
         self, data: Array, weight: Array, bias: Array | None, out: Array, call: Call
     ) -> None:
-        direct, winograd = call.prepared
-        is_winograd = winograd is not None and _library.has_winograd()
-        table = winograd if is_winograd else direct
-        scratch = call.scratch((_library.scratch_words(table, is_winograd),), np.uint32)
-        _library.convolve(table, is_winograd, data, data.dtype == INT8, weight, bias, out, scratch)
+        variant = current_instruction_set()
+        table, is_winograd, scratch_shape = call.prepared[variant]
+
+        def pack() -> Array:
+            packed = np.empty(_library.packed_words(table, is_winograd), np.uint32)
+            _library.pack(table, is_winograd, weight, packed)
+            return packed
+
+        packed = call.derived(1, (QuantizedConv, variant, is_winograd), pack)
+        scratch = call.scratch(scratch_shape, np.uint32)
+        _library.convolve(table, is_winograd, data, data.dtype == INT8, packed, bias, out, scratch)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:

@@ -1,4 +1,5 @@
-/* out[i][j] = bias[j] + the sum over k of data[i][k] * weights[j][k], exactly.
+/* out[i][j] = bias[j] + the sum over k of data[i][k] * weights[j][k], exactly: for weights
+ * that are used only once, and so would not repay their packing for layer.c.
  *
  * Vectors run along k, as both operands lie, so nothing is transposed and one row of data fills
  * them as well as many do. The caller makes sure that no result overflows, and that depth > 0. */
@@ -116,9 +117,11 @@ static int multiply_block(void *closure, int64_t index) {
         for (panel.unit = unit; panel.unit < least(unit + TASK_UNITS, job->units);
              panel.unit += TILE_ROWS) {
             panel.units = least(TILE_ROWS, job->units - panel.unit);
-            for (int j = 0; j < panel.units && panel.first == 0; j++)
-                panel.starts[j] =
-                    first_sum(job->bias, panel.unit + j, job->weights, job->depth, offset);
+            for (int j = 0; j < panel.units && panel.first == 0; j++) {
+                const int8_t *weights = job->weights + (panel.unit + j) * job->depth;
+                panel.starts[j] = job->bias ? (uint32_t)job->bias[panel.unit + j] : 0;
+                if (offset) panel.starts[j] -= (uint32_t)offset * total_of(weights, job->depth);
+            }
             multiply_panel(job, &panel, row, least(row + TASK_ROWS, job->rows));
         }
     }

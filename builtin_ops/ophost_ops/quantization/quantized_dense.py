@@ -1,5 +1,6 @@
 """The dense layer on 8-bit data."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,6 +20,8 @@ from ophost import (
     ShapeError,
     register,
 )
+from ophost_ops.common.window import Window
+from ophost_ops.quantization.layer import Layer
 from ophost_ops.quantization.levels import INT8, UINT8
 from ophost_ops.quantization.product import QuantizedProduct, check_depth, sample_inputs
 
@@ -31,8 +34,9 @@ class QuantizedFullyConnected(QuantizedProduct):
 
     A level is worth R / 127, or R / 255 for uint8 data, where R is the larger magnitude of its
     range: there is no zero point. A level of the output is worth one of the data times one of the
-    weight, and the bias is rounded to such levels. What could overflow int32 is refused: more than
-    65,793 terms in a sum (131,071 for int8 data), or a bias for which the sums leave no room.
+    weight, and the bias is rounded to such levels. If the bias is too large for those, as beside
+    data that are all 0, the output gets coarser levels. Sums that could overflow int32 are refused:
+    those of more than 65,793 terms (131,071 for int8 data).
 
     >>> x, w = nd.array([[255, 255]], dtype="uint8"), nd.array([[127, 127]], dtype="int8")
     >>> ends = [nd.array([end]) for end in (0, 1, -1, 1)]
@@ -51,12 +55,19 @@ class QuantizedFullyConnected(QuantizedProduct):
         weight = (self.num_hidden, math.prod(data[kept:]))
         return self.product_shapes(data, weight, (*data[:kept], self.num_hidden))
 
-    def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> None:
-        check_depth(in_shapes[1][1], in_dtypes[0])
+    def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Layer:
+        depth = in_shapes[1][1]
+        check_depth(depth, in_dtypes[0])
+        rows, pixel = math.prod(in_shapes[0]) // depth, Window.over((1, 1), (1, 1))
+        return Layer(pixel, rows, 1, depth, self.num_hidden, in_dtypes[0])
 
     def multiply(
         self, data: Array, weight: Array, bias: Array | None, out: Array, call: Call
     ) -> None:
+        # Weights are packed on their second use, so never if they are new to each call.
+        if next(call.derived(1, QuantizedFullyConnected, itertools.count)):
+            call.prepared.run(call, data, weight, bias, out)
+            return
         units, depth = weight.shape
         rows = data.size // depth
         scratch = call.scratch((_library.scratch_words(rows, depth),), np.uint32)

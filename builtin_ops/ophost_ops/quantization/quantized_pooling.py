@@ -1,12 +1,13 @@
-"""Pooling of 8-bit data, by the float kernels on a few planes at a time."""
+"""Pooling of 8-bit data, mostly by the float kernels on a few planes at a time."""
 
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ophost import Array, Call, DType, ParameterError, Sample, Shape, register
+from ophost import Array, Call, CLibrary, DType, ParameterError, Sample, Shape, register
 from ophost_ops.nn.pooling import Pooler, PoolingWindow
 from ophost_ops.quantization.levels import (
     FLOAT32,
@@ -22,6 +23,7 @@ from ophost_ops.quantization.levels import (
     with_range,
 )
 
+_library = CLibrary(Path(__file__).with_name("max_pooling.c"))
 _PIECE_CELLS = 1 << 18  # as floats, these stay in the cache
 _FLOAT32_TAPS = 4096  # a mean of more could be nearer to a half than float32 can tell
 
@@ -54,8 +56,14 @@ class QuantizedPooling(QuantizedOp, PoolingWindow):
     def infer_shape(self, in_shape: Any) -> Any:
         return self.shapes([in_shape[0]], self.out_shape(in_shape[0]))
 
-    def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> _Pieces:
+    def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> _Pieces | Array:
         shape = in_shapes[0]
+        if self.layout == "NHWC" and self.pool_type == "max":
+            w = self.window(shape)
+            axes = list(zip(w.extents, w.kernel, w.stride, w.pad, w.out, strict=True))
+            if all((out - 1) * stride - pad < extent for extent, _, stride, pad, out in axes):
+                flip = 128 * (in_dtypes[0] == INT8)
+                return np.array([shape[0], shape[3], flip, *axes[0], *axes[1]], np.int64)
         planes = shape[0] if self.channels_last else shape[0] * shape[1]
         plane = shape[1:] if self.channels_last else (1, *shape[2:])
         length = max(1, min(planes, _PIECE_CELLS // max(1, math.prod(plane))))
@@ -68,7 +76,9 @@ class QuantizedPooling(QuantizedOp, PoolingWindow):
 
     def forward(self, data: Array, low: Array, high: Array, *, call: Call) -> tuple[Array, ...]:
         out, ends = call.output(), read_range(low, high, "data")
-        if out.size:
+        if not isinstance(call.prepared, _Pieces):
+            _library.max_pool(call.prepared, data, out)
+        elif out.size:
             self._pool(data, out, call)
         return with_range(call, out, *ends)
 
