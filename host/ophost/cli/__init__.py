@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from ophost.cli import catalogue, checking, checkpoints, health, running, scaffold
+from ophost.cli import catalogue, checking, checkpoints, health, quantizing, running, scaffold
 from ophost.cli.output import say
 from ophost.errors import OphostError
 
@@ -23,6 +23,7 @@ app.command()(health.doctor)
 app.command()(running.warm)
 app.command()(checkpoints.inspect)
 app.command()(checkpoints.run)
+app.command()(quantizing.quantize)
 
 
 @app.callback()

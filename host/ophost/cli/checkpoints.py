@@ -32,7 +32,7 @@ Operators = Annotated[
 ]
 
 
-def _load_operators(sources: list[str] | None) -> None:
+def load_operators(sources: list[str] | None) -> None:
     for source in sources or ():
         alias_mxnet(gpu="cpu")  # such code was mostly written for MXNet
         # As Python itself does for a script or for `-m`, so that it finds the modules beside it.
@@ -66,7 +66,7 @@ def inspect(
     operators: Operators = None,
 ) -> None:
     """List a graph's layers, shapes and parameter counts, or every operator that it lacks."""
-    _load_operators(operators)
+    load_operators(operators)
     try:
         symbol = sym.load(symbol_file)
     except UnknownOperatorError:
@@ -135,7 +135,7 @@ def run(
     operators: Operators = None,
 ) -> None:
     """Run a checkpoint on arrays from .npy files."""
-    _load_operators(operators)
+    load_operators(operators)
     symbol = sym.load(symbol_file)
     arguments, states = model.read_weights(params_file, symbol.list_auxiliary_states())
     paths = named_options(input, "--input NAME=FILE.npy")

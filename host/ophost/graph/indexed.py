@@ -8,7 +8,10 @@ from ophost.graph.node import Edge, Operation, Variable, in_order
 
 _MOST_CACHED = 256
 # The endings by which MXNet's initializers know a parameter, and that of Gluon's PReLU.
-_PARAMETER_ENDINGS = ("weight", "bias", "gamma", "beta", "_alpha", "parameters", "_mean", "_var")
+_PARAMETER_ENDINGS = (
+    *("weight", "bias", "gamma", "beta", "_alpha", "parameters", "_mean", "_var"),
+    *("_quantize", "_quantize_min", "_quantize_max"),
+)
 
 
 class IndexedGraph:
