@@ -1,8 +1,13 @@
 """The layers of neural networks."""
 
-from ophost import Pass, import_submodules
+from ophost import Kernel, Pass, import_submodules
+from ophost_ops import bulk
 
 import_submodules(__name__)
+
+
+def ophost_kernels() -> list[Kernel]:
+    return list(bulk.elementwise_kernels("Activation"))
 
 
 def ophost_passes() -> list[Pass]:

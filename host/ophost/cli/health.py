@@ -86,12 +86,16 @@ def _operator_problems(host: Host) -> Iterator[str]:
 
 
 def _kernel_problems(host: Host) -> Iterator[str]:
+    rivals = list(host._kernels)
     for each, provider in host._kernels:
         try:
-            host._resolve_name(each.operator)._kernel_class(each, provider)
+            operator = host._resolve_name(each.operator)
+            if operator.is_own(provider):
+                rivals.remove((each, provider))
+            operator._kernel_class(each, provider)
         except OphostError as error:
             yield f"the kernel {each.label!r} of '{provider}' cannot be used: {error}"
-    for (one, first), (other, second) in itertools.combinations(host._kernels, 2):
+    for (one, first), (other, second) in itertools.combinations(rivals, 2):
         if first != second and _are_tied(one, other):
             yield f"'{first}' and '{second}' give {one.operator!r} kernels of the same priority."
 

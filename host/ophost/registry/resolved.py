@@ -52,7 +52,7 @@ class ResolvedOperator:
     ) -> None:
         self.host, self.declaration, self.provider, self.cls = host, declaration, provider, cls
         self.name = declaration.name
-        self.kernels = sorted(kernels, key=lambda pair: -pair[0].priority)
+        self.kernels = sorted(kernels, key=lambda pair: (-pair[0].priority, self.is_own(pair[1])))
         self.parameters = cls._parameters()
         self.parameter_names = frozenset(self.parameters)
         # A classic prop tells these only once it is built.
@@ -64,6 +64,10 @@ class ResolvedOperator:
             self.optional_inputs = cls.optional_arguments
             self.runtime_fields = frozenset(n for n, f in cls.fields().items() if f.param.runtime)
         self._kernel_classes: dict[int, type[CustomOpProp]] = {}
+
+    def is_own(self, provider: Provider) -> bool:
+        """Whether it is the operator's package, whose kernels give way to others' at a tie."""
+        return str(provider) == str(self.provider)
 
     def build_prop(
         self,
@@ -111,7 +115,8 @@ class ResolvedOperator:
         fitting = [pair for pair in self.fitting_kernels(prop, specs, ctx) if pair[0].priority >= 0]
         for kernel, provider in fitting[1:]:
             best, best_provider = fitting[0]
-            if kernel.priority == best.priority and provider != best_provider:
+            is_rival = provider != best_provider and not self.is_own(provider)
+            if kernel.priority == best.priority and is_rival:
                 raise PluginError(
                     f"'{best_provider}' and '{provider}' both provide a kernel for this call. "
                     "Give one a higher priority, or block one."
