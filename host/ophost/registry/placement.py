@@ -11,6 +11,7 @@ from ophost.contract.array_op import ArrayOp
 from ophost.contract.device_plan import DeviceArrayPlan, FallbackPlan
 from ophost.contract.plan import Plan
 from ophost.errors import DeviceFallbackWarning
+from ophost.registry.declarations import Provider
 from ophost.runtime.context import CPU, Context
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ def plan_on_device(
     device = ctx.device
     prop = operator.build_prop(params, len(specs), absent)
     kernel = operator._choose(prop, specs, ctx) or operator._choose(prop, specs, _ANY_DEVICE)
+    if kernel is None and (general := device.kernel_for(prop)):
+        kernel = general, Provider(type(device).__name__)
     if kernel:
         prop = operator.build_prop(params, len(specs), absent, kernel)
     # Classic operators, and those made of others, work on NDArrays wherever they are.

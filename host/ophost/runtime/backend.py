@@ -31,6 +31,12 @@ class DeviceBackend:
     def __init__(self, device_id: int) -> None:
         self.device_id = device_id
 
+    def kernel_for(self, prop: Any) -> Any:
+        """A `Kernel`, always the same object, for a whole kind of operator, or None.
+
+        It is asked only if no kernel that is declared by name fits.
+        """
+
     def active(self) -> contextlib.AbstractContextManager[Any]:
         """A block in which `xp` works on this device. The host uses its arrays only inside one."""
         return contextlib.nullcontext()

@@ -47,13 +47,13 @@ def to_corners(center: Any, size: Any) -> tuple[Any, Any]:
 
 
 @kernel(inline=True)
-def _area(width: Any, height: Any) -> Any:
+def area(width: Any, height: Any) -> Any:
     return larger(ZERO, width) * larger(ZERO, height)
 
 
 @kernel(inline=True)
 def corner_box(x1: Any, y1: Any, x2: Any, y2: Any, pad: Any) -> Box:
-    return x1, y1, x2, y2, _area(x2 - x1 + pad, y2 - y1 + pad)
+    return x1, y1, x2, y2, area(x2 - x1 + pad, y2 - y1 + pad)
 
 
 @kernel(inline=True)
@@ -62,7 +62,7 @@ def box_from(a: Any, b: Any, c: Any, d: Any, is_center: bool) -> Box:
     if not is_center:
         return corner_box(a, b, c, d, ZERO)  # type: ignore[no-any-return]
     (x1, x2), (y1, y2) = to_corners(a, c), to_corners(b, d)
-    return x1, y1, x2, y2, _area(c, d)
+    return x1, y1, x2, y2, area(c, d)
 
 
 @kernel(inline=True)
@@ -70,7 +70,7 @@ def iou(a: Box, b: Box, pad: Any) -> Any:
     """Intersection over union. It is NaN if neither box has an area."""
     width = smaller(a[2], b[2]) - larger(a[0], b[0]) + pad
     height = smaller(a[3], b[3]) - larger(a[1], b[1]) + pad
-    shared = _area(width, height)
+    shared = area(width, height)
     return shared / (a[4] + b[4] - shared)
 
 

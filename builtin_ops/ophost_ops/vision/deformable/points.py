@@ -22,7 +22,7 @@ def _neighbours(unmoved: float, offset: Any, extent: int, mask: Array | None) ->
 
 
 @kernel(inline=True)
-def _counts(axis: Neighbours) -> tuple[bool, bool]:
+def counts(axis: Neighbours) -> tuple[bool, bool]:
     """Whether the low and the high neighbour matter to the sample or to its slope."""
     low = (axis.low_weight != 0) | (axis.low_slope != 0)
     return low, (axis.high_weight != 0) | (axis.high_slope != 0)
@@ -59,7 +59,7 @@ def _locate_tap(
         upper, lower = y.low_weight, y.high_weight
         if mask is not None:
             upper, lower = upper * scales[p], lower * scales[p]
-        (has_upper, has_lower), (has_left, has_right) = _counts(y), _counts(x)
+        (has_upper, has_lower), (has_left, has_right) = counts(y), counts(x)
         pixel[4 * p] = y.low * width + x.low if has_upper & has_left else -1
         pixel[4 * p + 1] = y.low * width + x.high if has_upper & has_right else -1
         pixel[4 * p + 2] = y.high * width + x.low if has_lower & has_left else -1

@@ -139,10 +139,7 @@ class RegionOp(MapOp):
         order, starts = np.empty(len(rois), np.int64), np.empty(geometry.images + 1, np.int64)
         longest, stray = survey(rois, geometry.grid.bins, order, starts)
         if stray >= 0 and not self.ignores_strays:
-            raise BoundsError(
-                f"region {stray} is of image {rois[stray, 0]:g}, but the batch has "
-                f"{geometry.images}. Use -1 for a row that is only padding."
-            )
+            raise stray_region(stray, rois[stray, 0], geometry.images)
         # Rounded corners, rounded edges and neighbours each widen a bin by at most 2.
         room = min(int(longest * float(geometry.scale)) + 6, max(geometry.extents))
         slots = 1 + min(room, 2 * geometry.grid.samples or room)
@@ -163,6 +160,13 @@ def pool(operation: int, taps: Taps, data: Array, out: Array, call: Call) -> Arr
     by_bins = call.scratch((1, down * across, regions * channels), out.dtype)
     _LIBRARY.pool_regions(operation, geometry.layout, *taps, data, None, by_bins)
     return transpose_matrices(by_bins, out)
+
+
+def stray_region(region: int, image: float, images: int) -> BoundsError:
+    return BoundsError(
+        f"region {region} is of image {image:g}, but the batch has {images}. "
+        "Use -1 for a row that is only padding."
+    )
 
 
 def zeroed(array: Array) -> Array:

@@ -1,7 +1,7 @@
 """Region pooling by bilinear samples, from Mask R-CNN."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,41 @@ def _samples_near_map(edge: Any, size: Any, samples: Any, extent: int) -> tuple[
     return first, int(min(samples - first, (extent + 4) / spacing))
 
 
+class BinSamples(NamedTuple):
+    """The evenly spaced samples of one bin, along one axis."""
+
+    edge: Any
+    size: Any
+    total: Any  # how many there are, as a float
+    share: Any  # the weight of each
+    skipped: float  # those before the first that may count
+    length: int  # those that may count
+
+
+@kernel(inline=True)
+def bin_samples(
+    first: Any, last: Any, scale: Any, index: int, bins: int, extent: int, ratio: int, aligned: bool
+) -> BinSamples:
+    """For a region's side from `first` to `last`. Any device can compile it."""
+    real = type(scale)
+    shift = real(0.5 if aligned else 0)
+    start = first * scale - shift
+    side = (last * scale - shift) - start
+    size = (side if aligned else max(side, real(1))) / real(bins)
+    total = real(ratio) if ratio > 0 else max(np.ceil(size), real(0))
+    edge = start + real(index) * size
+    if size < 0:  # a reversed bin has the same samples, and taps must rise
+        edge, size = edge + size, -size
+    skipped, length = _samples_near_map(edge, size, total, extent)
+    return BinSamples(edge, size, total, real(1) / total, skipped, length)
+
+
+@kernel(inline=True)
+def sample_position(samples: BinSamples, index: int) -> Any:
+    real = type(samples.edge)
+    return samples.edge + real(samples.skipped + index + 0.5) * samples.size / samples.total
+
+
 @kernel
 def _fill_run(
     run: int,
@@ -56,30 +91,20 @@ def _fill_run(
     ratio: int,
     aligned: bool,
 ) -> None:
-    real = type(scale)
     axis, index = shared_run(run, bins)
-    extent, shift = extents[axis], real(0.5 if aligned else 0)
+    extent = extents[axis]
     for region in range(len(rois)):
         at = (run * len(rois) + region) * (room + 1)
         pixels[at] = 0
         if not is_usable(rois, region, images):
             continue
         first, last = corners(rois, region, axis)
-        start = first * scale - shift
-        side = (last * scale - shift) - start
-        size = (side if aligned else max(side, real(1))) / real(bins[axis])
-        samples = real(ratio) if ratio > 0 else max(np.ceil(size), real(0))
-        edge = start + real(index) * size
-        if size < 0:  # a reversed bin has the same samples, and taps must rise
-            edge, size = edge + size, -size
-        skipped, count = _samples_near_map(edge, size, samples, extent)
-        share = real(1) / samples
-        for sample in range(count):
-            position = edge + real(skipped + sample + 0.5) * size / samples
-            near = roi_align_neighbours(position, extent)
+        samples = bin_samples(first, last, scale, index, bins[axis], extent, ratio, aligned)
+        for sample in range(samples.length):
+            near = roi_align_neighbours(sample_position(samples, sample), extent)
             if near.inside:
-                add_tap(pixels, weights, at, room, near.low, near.low_weight * share)
-                add_tap(pixels, weights, at, room, near.high, near.high_weight * share)
+                add_tap(pixels, weights, at, room, near.low, near.low_weight * samples.share)
+                add_tap(pixels, weights, at, room, near.high, near.high_weight * samples.share)
 
 
 @kernel
