@@ -34,7 +34,7 @@ nd.expand_dims(x)  # call-arg
 nd.contrib.ROIAlign(x, x, pooled_size=(7.5, 7), spatial_scale=1)  # arg-type
 ophost.sym.FullyConnected(net, num_hidden=2.5)  # arg-type
 ophost.contrib.sym.box_nms(net, overlap=0.5)  # call-arg
-ophost.random.normal(sigma=2)  # call-arg
+nd.random_normal(sigma=2)  # call-arg
 """
 
 

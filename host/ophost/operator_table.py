@@ -70,3 +70,26 @@ CONCATENATE, TRANSPOSE = "Concat", "transpose"
 # What `quantize_model` puts round the quantized forms that operators declare.
 QUANTIZE, DEQUANTIZE = "_contrib_quantize_v2", "_contrib_dequantize"
 REQUANTIZE = "_contrib_requantize"
+
+
+class Sampler(NamedTuple):
+    """The operators behind a function of `random`."""
+
+    from_numbers: str
+    from_arrays: str | None
+    parameters: list[str]
+
+
+SAMPLERS = {
+    kind: Sampler(f"_random_{kind}", f"_sample_{kind}", parameters.split())
+    for kind, parameters in {
+        "uniform": "low high",
+        "normal": "loc scale",
+        "gamma": "alpha beta",
+        "exponential": "lam",
+        "poisson": "lam",
+        "negative_binomial": "k p",
+        "generalized_negative_binomial": "mu alpha",
+    }.items()
+} | {"randint": Sampler("_random_randint", None, ["low", "high"])}
+MULTINOMIAL, SHUFFLE = "_sample_multinomial", "_shuffle"

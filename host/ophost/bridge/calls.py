@@ -15,6 +15,7 @@ from ophost.namespace import PREFIXES, described, offer_operators
 from ophost.registry.host import current_host
 from ophost.registry.resolved import ResolvedOperator
 from ophost.runtime.dtypes import FLOAT32
+from ophost.sampling import offer_samplers
 
 Callback = Callable[[str, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -44,6 +45,7 @@ def mirror(module_name: str, callback: Callback, extras: Sequence[str] = ()) -> 
         child = ModuleType(f"{module_name}.{name}", f"The operators {prefix}*.")
         offer_operators(child, make, prefix)
         sys.modules[child.__name__] = vars(module)[name] = child
+    offer_samplers(module)
 
 
 def arrange(

@@ -1,8 +1,9 @@
 """A recipe made ready for some shapes and dtypes, and run on NumPy arrays."""
 
+import contextlib
 import functools
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy import ndarray
 from ophost.array.ndarray import NDArray, borrow, copy_of, read_only_view
 from ophost.array.spec import Spec
 from ophost.array.storage import Storage
-from ophost.bridge.seeding import Seeded, positions
+from ophost.bridge.seeding import Seeded, legacy_positions
 from ophost.contract.array_op import ArrayOp
 from ophost.contract.array_plan import ArrayPlan
 from ophost.contract.classic_plan import ClassicPlan
@@ -50,11 +51,13 @@ class Prepared:
     #: Backward ignores the incoming gradients.
     is_loss = False
     _owns_gradients = False
+    _may_use_legacy = True
 
     def __init__(self, name: str, host: Host, specs: list[Spec], shapes: list[Shape]) -> None:
         self.name, self._host, self._specs = name, host, specs
         self.in_shapes, self.in_dtypes = shapes, [spec.dtype for spec in specs]
         self._draws: list[bool | None] = [None, None]  # by training mode; None until it is seen
+        self._uses_legacy = [True, True]  # np.random and random, until it is seen not to
 
     @functools.cached_property
     def _state_positions(self) -> tuple[int, ...]:
@@ -119,17 +122,33 @@ class Prepared:
         """
         draws = self._draws[is_train]
         if draws is None:
-            states, before = [*map(np.array, inputs[self.arguments :])], positions()
-            result = self.forward(inputs, is_train, wanted)
-            draws = self._draws[is_train] = positions() != before
+            states, before = [*map(np.array, inputs[self.arguments :])], legacy_positions()
+            with Seeded(0, legacy=False) as trial:
+                result = self.forward(inputs, is_train, wanted)
+            trial.drew_legacy = legacy_positions() != before
+            self._learn(trial, is_train)
+            draws = self._draws[is_train] = trial.drew
             if not draws:
                 return result
             for state, old in zip(inputs[self.arguments :], states, strict=True):
                 state[...] = old
         if not draws:
             return self.forward(inputs, is_train, wanted)
-        with Seeded(new_seed()):
+        with self.seeded(new_seed(), is_train):
             return self.forward(inputs, is_train, wanted)
+
+    @contextlib.contextmanager
+    def seeded(self, seed: int, is_train: bool) -> Iterator[None]:
+        """`Seeded(seed)`, but code that draws only from the host leaves `np.random` alone."""
+        with Seeded(seed, self._uses_legacy[is_train]) as streams:
+            yield
+        self._learn(streams, is_train)
+
+    def _learn(self, streams: Seeded, is_train: bool) -> None:
+        if streams.drew_legacy:
+            self._may_use_legacy = self._uses_legacy[is_train] = True
+        elif streams.drew_own and not self._may_use_legacy:
+            self._uses_legacy[is_train] = False
 
     def backward(
         self,
@@ -173,7 +192,7 @@ class Prepared:
         `expected`, the `checksum` of its visible outputs, catches an operator that cannot repeat.
         """
         arrays = [*inputs[: self.arguments], *map(np.array, inputs[self.arguments :])]
-        with Seeded(seed):
+        with self.seeded(seed, is_train):
             outputs, state = self.forward(arrays, is_train, wanted)
             if expected is not None and checksum(outputs[: self.visible]) != expected:
                 raise GradientError(
@@ -254,6 +273,7 @@ class PreparedOperator(Prepared):
         self.is_stateful = not plan.is_stateless
         self._shared_state = None if self.is_stateful else plan.start(values)
         self._owns_gradients = isinstance(plan, ClassicPlan)
+        self._may_use_legacy = self.is_stateful
         flags = [*plan.differentiable, *[False] * len(plan.names.states)]
         self.differentiable = [
             flag and dtype.kind == "f" for flag, dtype in zip(flags, self.in_dtypes, strict=True)

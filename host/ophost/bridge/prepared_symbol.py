@@ -10,6 +10,7 @@ from ophost.array.ndarray import NDArray
 from ophost.array.spec import Spec
 from ophost.array.storage import Storage
 from ophost.bridge.prepared import Inferred, Prepared
+from ophost.contract.array_op import ArrayOp
 from ophost.contract.plan import Gradients
 from ophost.errors import InputError
 from ophost.graph import inference
@@ -34,6 +35,7 @@ class PreparedSymbol(Prepared):
             index < self.arguments and spec.dtype.kind == "f" for index, spec in enumerate(specs)
         ]
         self.needed_inputs, self.needed_outputs = [], []
+        self._may_use_legacy = not all(isinstance(n.prop, ArrayOp) for n in graph.operations)
 
     def _executor(self, inputs: Sequence[NDArray]) -> tuple[Executor, dict[str, NDArray]]:
         # One for each call, as an executor's classic operators hold the state of its last run.

@@ -1,25 +1,20 @@
 """What an `ArrayOp` may ask of the host during one forward or backward pass."""
 
-import functools
 from collections.abc import Callable, Hashable, Sequence
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ophost.array.derived import derived
 from ophost.array.ndarray import NDArray
-from ophost.array.spec import spec_of
+from ophost.contract.resources import Resources
 from ophost.errors import ContractError
-from ophost.runtime.context import Allocator, Context
-from ophost.runtime.dtypes import Array, Shape, as_dtype
-from ophost.runtime.streams import stream
+from ophost.runtime.context import Allocator
+from ophost.runtime.dtypes import Array
 
 if TYPE_CHECKING:
-    from numpy.random import Generator
-
     from ophost.contract.array_plan import ArrayPlan
 
 
-class Call:
+class Call(Resources):
     """Given to a `forward` or `backward` that has a keyword-only parameter named `call`."""
 
     __slots__ = (
@@ -29,7 +24,6 @@ class Call:
         "_wanted",
         "in_dtypes",
         "in_shapes",
-        "is_train",
         "out_shapes",
         "prepared",
         "will_backward",
@@ -46,8 +40,7 @@ class Call:
     ) -> None:
         self._inputs = inputs
         self._plan, self._buffers, self._wanted = plan, buffers or plan.new_output, wanted
-        #: The training mode of the forward pass.
-        self.is_train = is_train
+        self.context, self.is_train = plan.ctx, is_train
         #: If false, forward may return None for its hidden outputs.
         self.will_backward = will_backward
         #: What the operator's `prepare` returned for these shapes and dtypes.
@@ -56,17 +49,6 @@ class Call:
         self.in_shapes, self.in_dtypes = plan.in_shapes, plan.in_dtypes
         #: The inferred shapes of the outputs.
         self.out_shapes: list[Any] = plan.out_shapes
-
-    @property
-    def xp(self) -> ModuleType:
-        """The array namespace of the device: NumPy on the CPU."""
-        xp: ModuleType = self._plan.ctx.device.xp
-        return xp
-
-    @property
-    def rng(self) -> "Generator":
-        """The random stream, which `ophost.random.seed` restarts."""
-        return stream()
 
     def output(self, index: int = 0) -> Array:
         """A buffer for an output, to fill and return. Zeros, unless `writes_everything`."""
@@ -92,12 +74,3 @@ class Call:
         if not self._inputs:
             raise ContractError("call.derived serves the forward of a class with `derives = True`")
         return derived(self._inputs[index], key, make)
-
-    def scratch(self, shape: Shape, dtype: Any) -> Array:
-        """An uninitialised array from the device's pool."""
-        return _scratch_allocator(tuple(shape), dtype, self._plan.ctx)()
-
-
-@functools.lru_cache(maxsize=1024)
-def _scratch_allocator(shape: Shape, dtype: Any, ctx: Context) -> Allocator:
-    return spec_of(tuple(map(int, shape)), as_dtype(dtype), ctx).empty

@@ -1,5 +1,6 @@
 """Arrays, and every operator of the current host as a function of them."""
 
+import sys as _sys
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
@@ -24,8 +25,10 @@ from ophost.nd import methods as _methods
 from ophost.nd.functions import Custom
 from ophost.nd.functions import function_for as _function_for
 from ophost.nd.methods import concatenate, moveaxis
+from ophost.nd.samplers import draw as _draw
 from ophost.operator_table import BINARY as _BINARY
 from ophost.runtime.context import synchronize_devices as _synchronize_devices
+from ophost.sampling import offer_samplers as _offer_samplers
 
 __all__ = [
     "Custom",
@@ -64,6 +67,7 @@ globals().update({row.function: _methods.binary_function(row) for row in _BINARY
 true_divide = globals()["divide"]
 
 _publish(__name__, _function_for)
+_offer_samplers(_sys.modules[__name__], _draw)
 
 if _TYPE_CHECKING:
 

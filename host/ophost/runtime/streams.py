@@ -1,35 +1,70 @@
-"""The random stream from which operators draw."""
+"""The random streams from which operators draw: one for each context."""
 
+import contextlib
 import os
+import zlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Literal
 
 import numpy as np
 
 from ophost.errors import ParameterError
+from ophost.runtime.context import CPU, Context
 
-_stream: "np.random.Generator | None" = None  # made on first use, as numpy.random is slow to import
+
+class Streams(dict[Context, "np.random.Generator"]):
+    """Each is made on first use, as numpy.random is slow to import."""
+
+    def __init__(self, seed: int | None) -> None:
+        self.seed = seed
+
+    def __missing__(self, ctx: Context) -> "np.random.Generator":
+        # Devices that share a seed must not drop the same elements.
+        place = () if ctx is CPU else (zlib.crc32(repr(ctx).encode()),)
+        generator = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=place))
+        return self.setdefault(ctx, generator)
 
 
-def seed(seed_state: int | None) -> None:
-    """Restart the operators' random stream from a number, or from the system's entropy."""
-    global _stream
+_shared = Streams(None)
+_streams: ContextVar[Streams] = ContextVar("streams", default=_shared)
+#: The process's streams, or those of the innermost `private_streams` block.
+current_streams = _streams.get
+
+
+def seed(seed_state: int | None, ctx: Context | Literal["all"] = "all") -> None:
+    """Restart the operators' random streams from a number, or from the system's entropy.
+
+    With "all", each context gets other numbers. One that is named gets the same whichever it is.
+    """
     if not isinstance(seed_state, int | np.integer | None):
         raise ParameterError(f"the seed should be an integer, but is {seed_state!r}")
-    _stream = None if seed_state is None else np.random.default_rng(int(seed_state) % 2**64)
+    number, streams = None if seed_state is None else int(seed_state) % 2**64, current_streams()
+    if isinstance(ctx, Context):
+        streams[ctx] = np.random.default_rng(number)
+    elif isinstance(ctx, str) and ctx == "all":
+        streams.seed = number
+        streams.clear()
+    else:
+        raise ParameterError(f"ctx should be 'all' or a context such as cpu(), but is {ctx!r}")
 
 
-def stream() -> "np.random.Generator":
-    global _stream
-    if _stream is None:
-        _stream = np.random.default_rng()
-    return _stream
+@contextlib.contextmanager
+def private_streams(seed: int) -> Iterator[Streams]:
+    """Inside the block this thread alone draws from new streams, which stay empty until it does."""
+    streams = Streams(seed)
+    token = _streams.set(streams)
+    try:
+        yield streams
+    finally:
+        _streams.reset(token)
 
 
-def swap_stream(other: "np.random.Generator") -> "np.random.Generator":
-    """Put another stream in place, and return the one that it replaces."""
-    global _stream
-    previous, _stream = stream(), other
-    return previous
+def _part_from_the_parent() -> None:
+    for streams in (_shared, current_streams()):
+        streams.seed = None
+        streams.clear()
 
 
 # Forked children would otherwise all draw the same numbers.
-os.register_at_fork(after_in_child=lambda: seed(None))
+os.register_at_fork(after_in_child=_part_from_the_parent)

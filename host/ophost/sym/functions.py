@@ -12,6 +12,7 @@ from ophost.namespace import PREFIXES, described, short_name
 from ophost.operator_table import (
     BINARY,
     METHODS,
+    MULTINOMIAL,
     NUMBERS,
     SYMBOL_CREATORS,
     SYMBOL_METHODS,
@@ -28,7 +29,8 @@ def Custom(*args: Any, op_type: str, **keywords: Any) -> Symbol:
 
 def call(host: Host, op_name: str, /, *args: Any, **keywords: Any) -> Symbol:
     # MXNet names a node after the function, which for a sampler is the operator itself.
-    hint = op_name if op_name.startswith(PREFIXES["random"]) else short_name(op_name)
+    is_sampler = op_name.startswith(PREFIXES["random"]) and not op_name.endswith("_like")
+    hint = op_name if is_sampler else short_name(op_name)
     return apply(host._resolve_name(op_name), args, keywords, hint.lower())
 
 
@@ -76,6 +78,14 @@ def arange(
     return _create(
         "arange", start=start, stop=stop, step=step, repeat=repeat, dtype=dtype, **keywords
     )
+
+
+def multinomial(
+    data: Symbol, shape: Any = (), get_prob: bool = True, dtype: Any = "int32", **keywords: Any
+) -> Symbol:
+    """As `nd.random.multinomial`, but `get_prob` is true by default, as in MXNet."""
+    keywords |= {"shape": shape, "get_prob": get_prob, "dtype": dtype}
+    return call(current_host(), MULTINOMIAL, data, **keywords)
 
 
 def _combine(row: Binary, lhs: Any, rhs: Any) -> Any:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from ophost.errors import OphostError
 from ophost.registry.resolved import ResolvedOperator
 from ophost.runtime.context import CPU
 from ophost.runtime.dtypes import Array
-from ophost.runtime.streams import swap_stream
+from ophost.runtime.streams import private_streams
 
 # Of the largest magnitude in an array, by the size of the narrowest float involved.
 _TOLERANCES = {2: 2e-2, 4: 2e-4, 8: 1e-7}
@@ -46,13 +46,8 @@ class BroadcastWarning(UserWarning):
     """An array was broadcast into an output or a gradient, which is often a mistake."""
 
 
-@contextlib.contextmanager
-def same_random_numbers() -> Iterator[None]:
-    previous = swap_stream(np.random.default_rng(0))
-    try:
-        yield
-    finally:
-        swap_stream(previous)
+def same_random_numbers() -> contextlib.AbstractContextManager[object]:
+    return private_streams(0)
 
 
 def upload(values: Sequence[Array]) -> list[NDArray]:

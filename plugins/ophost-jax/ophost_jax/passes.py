@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from ophost import Array, ShapeError
-from ophost.bridge import Prepared, Seeded, checksum
+from ophost.bridge import Prepared, checksum
 from ophost_jax.arrays import jax_dtype
 from ophost_jax.padding import Bounds, corner, is_static, padded
 from ophost_jax.randomness import run_without_key, seed_of
@@ -52,7 +52,7 @@ class Passes:
         if seed is None and not self._draws_nothing:
             results, self._draws_nothing = run_without_key(prepared.name, run)
         else:
-            with _seeded(seed):
+            with self._seeded(seed):
                 results = run()
         count = len(inputs) - prepared.arguments
         states, every = list(results[:count]), results[count:]
@@ -66,6 +66,11 @@ class Passes:
             what = f"{prepared.name}: {prepared.output_names[index]}"
             outputs[index] = padded(outputs[index], bound, what)
         return Results(outputs, extents, states, extras)
+
+    def _seeded(self, seed: Array | None) -> contextlib.AbstractContextManager[Any]:
+        if seed is None:
+            return contextlib.nullcontext()
+        return self.prepared.seeded(seed_of(seed), self.is_train)
 
     def _run(self, wanted: Wanted, inputs: Sequence[Array]) -> list[Array]:
         """The new states, then the outputs."""
@@ -119,7 +124,7 @@ class Passes:
         if self.replays:
             results = self._replay(wanted, saved, grads)
         else:
-            with _seeded(saved.seed):
+            with self._seeded(saved.seed):
                 results = prepared.backward(None, grads, saved.arrays, wanted, is_train)
         return list(compress(results, wanted))
 
@@ -144,10 +149,6 @@ def _described(shapes: Sequence[Any], dtypes: Sequence[Any]) -> list[Any]:
         jax.ShapeDtypeStruct(shape, jax_dtype(dtype)) if is_static(shape) else None
         for shape, dtype in pairs
     ]
-
-
-def _seeded(seed: Array | None) -> contextlib.AbstractContextManager[Any]:
-    return contextlib.nullcontext() if seed is None else Seeded(seed_of(seed))
 
 
 # Cached, so that an operator is watched for random draws only once.

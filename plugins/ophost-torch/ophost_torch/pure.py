@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ophost.bridge import Prepared, Seeded, checksum
+from ophost.bridge import Prepared, checksum
 from ophost_torch.tensors import as_arrays, as_tensor
 
 
@@ -32,7 +32,7 @@ def forward(
     old_states = arrays[count:]
     arrays[count:] = [state.copy() for state in old_states]
     if wanted and replays(prepared):
-        with Seeded(seed()):
+        with prepared.seeded(seed(), training):
             outputs = prepared.forward(arrays, training, wanted)[0][:visible]
         outputs += [*(state.copy() for state in old_states), np.array(checksum(outputs), np.int64)]
     else:

@@ -1,0 +1,158 @@
+"""The distributions: their parameters, and how NumPy's generators draw from them."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from ophost import Array, DType, Shape
+
+LARGEST = sys.float_info.max
+_POSITIVE = sys.float_info.min
+_LARGEST_RATE = 1e18  # NumPy counts in int64. From here on the spread is a billionth of the mean.
+
+
+class Parameter(NamedTuple):
+    name: str
+    default: float
+    doc: str
+    least: float = -LARGEST
+    most: float = LARGEST
+    input: str | None = None  # its name as an array, if that is another
+
+
+class Distribution(NamedTuple):
+    name: str
+    #: From a stream, the shape, the result's dtype and the parameters, to float64 values.
+    draw: Callable[..., Array]
+    parameters: tuple[Parameter, ...]
+    doc: str
+    #: Parameters with which every value rounds to `certain`, for the examples.
+    narrow: tuple[float, ...]
+    certain: float
+    is_ordered: bool = False  # the first parameter is at most the second
+
+
+def _uniform(rng: Generator, shape: Shape, dtype: DType, low: Any, high: Any) -> Array:
+    part = rng.random(shape)
+    part *= high / 2 - low / 2  # halves, as the whole width may overflow
+    values: Array = low + part + part
+    # Or rounding to the dtype would reach `high`.
+    below = np.nextafter(np.asarray(high, dtype), np.asarray(low, dtype))
+    return np.minimum(values, below, out=values)
+
+
+def _normal(rng: Generator, shape: Shape, dtype: DType, loc: Any, scale: Any) -> Array:
+    return rng.normal(loc, abs(scale), shape)  # NumPy refuses -0.0
+
+
+def _gamma(rng: Generator, shape: Shape, dtype: DType, alpha: Any, beta: Any) -> Array:
+    return rng.gamma(alpha, beta, shape)
+
+
+def _exponential(rng: Generator, shape: Shape, dtype: DType, lam: Any) -> Array:
+    return rng.exponential(1 / lam, shape)
+
+
+def _poisson(rng: Generator, shape: Shape, dtype: DType, lam: Any) -> Array:
+    return np.where(lam > _LARGEST_RATE, lam, rng.poisson(np.fmin(lam, _LARGEST_RATE), shape))
+
+
+def _negative_binomial(rng: Generator, shape: Shape, dtype: DType, k: Any, p: Any) -> Array:
+    return _poisson(rng, shape, dtype, rng.gamma(abs(k), (1 - p) / p, shape))
+
+
+def _generalized(rng: Generator, shape: Shape, dtype: DType, mu: Any, alpha: Any) -> Array:
+    alpha = np.maximum(alpha, 1e-100)  # at 0 the gamma distribution has shrunk to its mean
+    return _poisson(rng, shape, dtype, rng.gamma(1 / alpha, alpha, shape) * mu)
+
+
+UNIFORM = Distribution(
+    "uniform",
+    _uniform,
+    (Parameter("low", 0.0, "The lower end."), Parameter("high", 1.0, "The upper end, left out.")),
+    "Numbers spread evenly from `low` up to `high`",
+    narrow=(2, 2.25),
+    certain=2.0,
+    is_ordered=True,
+)
+NORMAL = Distribution(
+    "normal",
+    _normal,
+    (
+        Parameter("loc", 0.0, "The mean.", input="mu"),
+        Parameter("scale", 1.0, "The standard deviation.", least=0, input="sigma"),
+    ),
+    "Numbers from a normal distribution",
+    narrow=(5, 0),
+    certain=5.0,
+)
+DISTRIBUTIONS = (
+    UNIFORM,
+    NORMAL,
+    Distribution(
+        "gamma",
+        _gamma,
+        (
+            Parameter("alpha", 1.0, "The shape.", least=_POSITIVE),
+            Parameter("beta", 1.0, "The scale.", least=_POSITIVE),
+        ),
+        "Numbers from a gamma distribution, whose mean is `alpha * beta`",
+        narrow=(30000, 0.0001),
+        certain=3.0,
+    ),
+    Distribution(
+        "exponential",
+        _exponential,
+        (Parameter("lam", 1.0, "The rate. `random.exponential` takes its inverse.", _POSITIVE),),
+        "Numbers from an exponential distribution, whose mean is `1 / lam`",
+        narrow=(1000,),
+        certain=0.0,
+    ),
+    Distribution(
+        "poisson",
+        _poisson,
+        (Parameter("lam", 1.0, "The mean.", least=0),),
+        "Counts from a Poisson distribution",
+        narrow=(0,),
+        certain=0.0,
+    ),
+    Distribution(
+        "negative_binomial",
+        _negative_binomial,
+        (
+            Parameter("k", 1.0, "The number of successes.", least=0),
+            Parameter("p", 1.0, "The probability of a success.", least=_POSITIVE, most=1),
+        ),
+        "Counts of the failures before `k` successes",
+        narrow=(3, 1),
+        certain=0.0,
+    ),
+    Distribution(
+        "generalized_negative_binomial",
+        _generalized,
+        (
+            Parameter("mu", 1.0, "The mean.", least=0),
+            Parameter("alpha", 1.0, "The dispersion. 0 gives a Poisson distribution.", least=0),
+        ),
+        "Negative binomial counts of mean `mu` and variance `mu + alpha * mu**2`",
+        narrow=(0, 1),
+        certain=0.0,
+    ),
+)
+
+
+def fault_in(distribution: Distribution, values: list[Any]) -> str | None:
+    """What is wrong with these parameters, which are numbers or arrays."""
+    for parameter, value in zip(distribution.parameters, values, strict=True):
+        is_valid = np.logical_and(value >= parameter.least, value <= parameter.most)
+        if not is_valid.all():
+            name = parameter.input if np.ndim(value) and parameter.input else parameter.name
+            lower = {_POSITIVE: " and above 0", 0: " and at least 0"}.get(parameter.least, "")
+            upper = "finite" if parameter.most == LARGEST else f"at most {parameter.most}"
+            return f"{name} should be {upper}{lower}, but is {np.extract(~is_valid, value)[0]}"
+    if distribution.is_ordered and np.any(values[0] > values[1]):
+        return "low should be at most high"
+    return None
