@@ -8,6 +8,7 @@ from ophost import autograd, base, contrib, model, nd, operator, random, sym
 from ophost import compat as _compat
 from ophost.array.indexing import reshaped
 from ophost.array.ndarray import NDArray
+from ophost.array.sparse_data import Csr, RowSparse
 from ophost.base import MXNetError
 from ophost.compat import alias_mxnet
 from ophost.composition import composite
@@ -36,6 +37,8 @@ from ophost.errors import (
     PluginError,
     ReadOnlyError,
     ShapeError,
+    SparseFormatError,
+    StorageFallbackWarning,
     UnknownOperatorError,
     UnsupportedError,
 )
@@ -84,6 +87,7 @@ __all__ = [
     "Call",
     "Context",
     "ContractError",
+    "Csr",
     "CustomOp",
     "CustomOpProp",
     "DType",
@@ -119,9 +123,12 @@ __all__ = [
     "QuantizedForm",
     "Quantizer",
     "ReadOnlyError",
+    "RowSparse",
     "Sample",
     "Shape",
     "ShapeError",
+    "SparseFormatError",
+    "StorageFallbackWarning",
     "Symbol",
     "UnknownOperatorError",
     "UnsupportedError",

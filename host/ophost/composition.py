@@ -69,12 +69,15 @@ class _CompositePlan(Plan):
 
     prop: Composite
     always_keeps = True  # to notice a recorded array that the function has captured
+    takes_any_storage = True
 
     def __init__(self, name: str, prop: Composite, specs: Sequence[Spec], ctx: Context) -> None:
         super().__init__(name, prop, specs, ctx)
         self.out_specs = [None] * self.visible
 
     def static_specs(self) -> list[Spec | None]:
+        if any(spec.stype != "default" for spec in self.in_specs):
+            return self.out_specs  # only running it tells how the results are stored
         with contextlib.suppress(DependsOnValues):
             self.out_specs = [spec_of(*pair, self.ctx) for pair in self.inferred_outputs()]
         return self.out_specs

@@ -31,7 +31,7 @@ Clip = Annotated[
     float, Param("The largest magnitude of the gradient. Negative for no limit.", runtime=True)
 ]
 Epsilon = Annotated[float, Param("Keeps the divisor away from zero.", runtime=True)]
-Lazy = Annotated[bool, Param("Changes nothing for a dense gradient.")]
+Lazy = Annotated[bool, Param("Change only the rows that a row-sparse gradient stores.")]
 
 
 def _in_blocks(rule: Any) -> Any:
@@ -162,8 +162,11 @@ class _Update(ArrayOp):
         return outputs * 2, outputs, states
 
     def forward(self, weight: Array, grad: Array, *states: Array, call: Call) -> Array:
+        return self.apply(weight, grad, call.output(), *states)
+
+    def apply(self, weight: Array, grad: Array, out: Array, *states: Array) -> Array:
         names = ("lr", "wd", "rescale_grad", "clip_gradient", *self._own_fields)
-        out, numbers = call.output(), tuple([getattr(self, name) for name in names])
+        numbers = tuple([getattr(self, name) for name in names])
         self._step(tuple([array.ravel() for array in (weight, grad, out, *states)]), numbers)
         return out
 

@@ -11,13 +11,14 @@ from ophost import (
     Call,
     DType,
     Param,
+    RowSparse,
     Sample,
-    Shape,
     ShapeError,
     kernel,
     parallel_for,
     register,
 )
+from ophost_ops.sparse.rows import gather, grouped, sum_rows, widened
 
 _BLOCK = 8192  # roughly the elements that one task writes
 
@@ -30,17 +31,9 @@ def _row_of(id_: float, rows: int) -> int:
 
 
 @kernel
-def _copy_block(block: int, ids: Array, table: Array, out: Array, height: int) -> None:
-    for i in range(block * height, min((block + 1) * height, len(ids))):
-        source, target = table[_row_of(ids[i], len(table))], out[i]
-        for j in range(len(target)):
-            target[j] = source[j]
-
-
-@kernel
-def _copy_rows(ids: Array, table: Array, out: Array) -> None:
-    height = -(-_BLOCK // table.shape[1])
-    parallel_for(_copy_block, -(-len(ids) // height), (ids, table, out, height), work=out.size)
+def _fill_rows(ids: Array, rows: int, out: Array) -> None:
+    for i in range(len(ids)):
+        out[i] = _row_of(ids[i], rows)
 
 
 @kernel
@@ -79,16 +72,13 @@ def _sum_rows(ids: Array, values: Array, table: Array) -> None:
     parallel_for(_sum_block, blocks, arguments, work=values.size + table.size)
 
 
-def _widened(array: Array) -> Array:
-    return array.astype(np.float32) if array.dtype == np.float16 else array
-
-
 class _Lookup(ArrayOp):
     input_dim: Annotated[int, Param("The number of rows in the table.", min=1)]
     output_dim: Annotated[int, Param("The length of each row.", min=1)]
     dtype: Annotated[DType, Param("The dtype of `weight`, unless it has one.")] = np.dtype(
         "float32"
     )
+    sparse_grad: Annotated[bool, Param("Make the gradient of `weight` row-sparse.")] = False
 
     arguments = ("data", "weight")
     non_differentiable = ("data",)
@@ -104,20 +94,34 @@ class _Lookup(ArrayOp):
         weight = self.dtype if weight is None else weight
         return [data, weight], [weight], []
 
-    def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> DType:
-        return np.dtype(f"u{in_dtypes[1].itemsize}")  # rows are copied as bits
+    def infer_storage_type(self, in_stype: Any) -> Any:
+        return ["default", "row_sparse" if in_stype[1] == "row_sparse" else "default"], [], []
+
+    def infer_storage_type_backward(self, ograd: Any, inputs: Any, *rest: Any) -> Any:
+        is_sparse = self.sparse_grad or inputs[1] == "row_sparse"
+        return [], [], [], ["default", "row_sparse" if is_sparse else "default"], []
+
+    def _rows(self, data: Array) -> Array:
+        rows = np.empty(data.size, np.int64)
+        _fill_rows(widened(data).ravel(), self.input_dim, rows)
+        return rows
 
     def forward(self, data: Array, weight: Array, *, call: Call) -> Array:
-        out, bits = call.output(), call.prepared
-        rows = out.reshape(-1, self.output_dim)
-        _copy_rows(_widened(data).ravel(), weight.view(bits), rows.view(bits))
-        return out
+        return gather(weight, self._rows(data), call.output())
+
+    def forward_sparse(self, data: Array, weight: RowSparse, *, call: Call) -> Array:
+        return gather(weight.data, weight.find(self._rows(data)), call.output())
+
+    def backward_sparse(self, grad: Array, data: Array, *, call: Call) -> Any:
+        rows, starts, order = grouped(self._rows(data), self.input_dim)
+        sums = sum_rows(call, grad.reshape(-1, self.output_dim), starts, order)
+        return None, RowSparse(sums, rows, (self.input_dim, self.output_dim))
 
     def backward(self, grad: Array, data: Array, *, call: Call) -> Any:
-        d_weight, values = call.gradient(1), _widened(grad).reshape(-1, self.output_dim)
+        d_weight, values = call.gradient(1), widened(grad).reshape(-1, self.output_dim)
         is_wide = values.dtype == d_weight.dtype
         sums = d_weight if is_wide else call.scratch(d_weight.shape, values.dtype)
-        _sum_rows(_widened(data).ravel(), values, sums)
+        _sum_rows(widened(data).ravel(), values, sums)
         if not is_wide:
             with np.errstate(over="ignore"):
                 d_weight[...] = sums
@@ -137,25 +141,24 @@ class Embedding(_Lookup):
     """Look up a row of `weight` for each id in `data`.
 
     Fractions are dropped. An id out of range takes the nearest row, and NaN takes the first.
+    A row-sparse `weight` gives zeros for the rows that it lacks, and has a row-sparse gradient.
 
     >>> table = nd.array([[5], [7]])
     >>> nd.Embedding(nd.array([0, 9]), table, input_dim=2, output_dim=1).asnumpy().tolist()
     [[5.0], [7.0]]
     """
 
-    sparse_grad: Annotated[bool, Param("Accepted. The gradient is a dense array.")] = False
-
 
 @register("_contrib_SparseEmbedding")
 class SparseEmbedding(Embedding):
-    """`Embedding`, under the name that MXNet has for a table with a row-sparse gradient.
+    """`Embedding`, with a row-sparse gradient by default.
 
-    The gradient is a dense array. An id out of range takes the nearest row, where MXNet raises
-    if the table itself is sparse.
+    An id out of range takes the nearest row, where MXNet raises if the table itself is sparse.
 
     >>> ids, table = nd.array([1, 0]), nd.array([[5], [7]])
     >>> nd.contrib.SparseEmbedding(ids, table, input_dim=2, output_dim=1).asnumpy().tolist()
     [[7.0], [5.0]]
     """
 
+    sparse_grad: Annotated[bool, Param("Make the gradient of `weight` row-sparse.")] = True
     deterministic: Annotated[bool, Param("Accepted. The gradient always is.")] = False

@@ -66,7 +66,8 @@ class _Product(TensorOp):
 
 class _Dot(_Product):
     forward_stype: Annotated[
-        Literal["default", "csr", "row_sparse"] | None, Param("Accepted: the result is dense.")
+        Literal["default", "csr", "row_sparse"] | None,
+        Param("How `dot` stores its result, if an operand is sparse."),
     ] = None
     arguments = ("lhs", "rhs")
 

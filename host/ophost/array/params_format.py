@@ -166,6 +166,8 @@ def _sparse_value(shape: Shape, values: Array, *indices: Array) -> SparseData:
         return rows._sealed()
     matrix = Csr(values, indices[1], indices[0], shape)
     matrix.check_format(full_check=False)
+    used = slice(matrix.indptr[-1])  # MXNet saves a sum with the room that it did not need
+    matrix = Csr(values[used], matrix.indices[used], matrix.indptr, shape)
     matrix._check_pointers()
     if not matrix._has_ascending_columns():
         order = np.lexsort(matrix.positions()[::-1])

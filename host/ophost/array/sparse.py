@@ -17,7 +17,7 @@ from ophost.errors import (
     SparseFormatError,
     UnsupportedError,
 )
-from ophost.runtime.context import Context
+from ophost.runtime.context import ABSTRACT, Context
 from ophost.runtime.dtypes import Array, DType
 
 
@@ -244,7 +244,7 @@ def zeros_of(spec: Spec) -> NDArray:
 def converted(array: NDArray, stype: str) -> NDArray:
     """A copy in this storage type."""
     spec = array._spec.stored_as(stype)
-    if array.stype == stype:
+    if array.stype == stype or array.context is ABSTRACT:
         return array._copy()
     if stype == "default":
         return NDArray(array.asnumpy(), spec, Storage())

@@ -102,6 +102,8 @@ def _kernel_problems(host: Host) -> Iterator[str]:
 
 def _are_tied(one: Kernel, other: Kernel) -> bool:
     """Whether some call is sure to fit both, with nothing to choose between them."""
+    if (one.stypes or other.stypes) and not set(one.stypes or ()) & set(other.stypes or ()):
+        return False
     ranks = {(each.operator, each.device, each.priority) for each in (one, other)}
     dtypes = [set(map(as_dtype, each.dtypes)) for each in (one, other) if each.dtypes is not None]
     if len(ranks) > 1 or one.priority < 0 or one.when or other.when:

@@ -112,6 +112,18 @@ class ArrayOp(CustomOpProp):
     def backward(self, *arrays: Any, **options: Any) -> Any:
         raise missing_backward(type(self))
 
+    def forward_sparse(self, *inputs: Any, **options: Any) -> Any:
+        """`forward`, where `infer_storage_type` makes an array sparse: a `Csr` or a `RowSparse`."""
+        raise ContractError(
+            f"{type(self).__name__} infers sparse storage, but has no forward_sparse"
+        )
+
+    def backward_sparse(self, *arrays: Any, **options: Any) -> Any:
+        """The same for `backward` and `infer_storage_type_backward`."""
+        raise ContractError(
+            f"{type(self).__name__} infers sparse storage, but has no backward_sparse"
+        )
+
     def list_arguments(self) -> list[str]:
         names = [name for name in self.arguments if name not in self._absent]
         if not names or not names[-1].startswith("*"):

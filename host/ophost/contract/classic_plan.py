@@ -11,6 +11,7 @@ from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from ophost.array.ndarray import NDArray
+from ophost.array.sparse import converted
 from ophost.array.spec import Spec, spec_of
 from ophost.array.storage import Storage
 from ophost.contract.classic_arrays import Undeclared, Unsized
@@ -179,6 +180,10 @@ class ClassicPlan(Plan):
         wanted: Sequence[Any],
         is_train: bool,
     ) -> Gradients:
+        for grad in out_grads:
+            if type(grad) is not NDArray:
+                out_grads = [converted(each, "default")._read_only() for each in out_grads]
+                break
         if self._hides_grads:
             pairs = zip(self._hidden_grads, out_grads, strict=True)
             out_grads = [grad if hidden is None else hidden for hidden, grad in pairs]

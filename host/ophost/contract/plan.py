@@ -34,6 +34,8 @@ class Plan:
     is_stateless = False
     #: The state is the author's object, on which forward may have put its inputs and outputs.
     has_open_state = False
+    #: It only passes its inputs on to other operators, so they may be sparse.
+    takes_any_storage = False
     #: For observers: who provides the code that runs, and the chosen kernel's label.
     plugin = ""
     kernel: str | None = None

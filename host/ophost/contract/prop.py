@@ -26,6 +26,7 @@ _SPELLINGS = (
     ("infer_shape", "inferShape"),
     ("infer_type", "inferType"),
     ("infer_storage_type", "inferStorageType"),
+    ("infer_storage_type_backward", "inferStorageTypeBackward"),
     ("declare_backward_dependency", "declareBackwardDependency"),
     ("create_operator", "createOperator"),
     _TOP_GRAD,
@@ -61,6 +62,8 @@ class CustomOpProp:
     non_differentiable: ClassVar[tuple[str, ...]] = ()
     #: All inputs and outputs have one shape, so that in a graph any of them tells the others'.
     same_shape: ClassVar[bool] = False
+    #: Storage inference reads a run-time field, so each value of it needs a plan of its own.
+    runtime_sets_storage: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -120,8 +123,23 @@ class CustomOpProp:
         return in_type, [first] * len(outputs), [first] * len(states)
 
     def infer_storage_type(self, in_stype: Sequence[str]) -> Any:
-        """The storage types, in the same three groups. By default all are dense."""
+        """The storage types, in the same three groups. By default all are dense.
+
+        The host converts each input to the type that is returned for it.
+        """
         groups = (in_stype, self.list_outputs(), self.list_auxiliary_states())
+        return tuple(["default"] * len(group) for group in groups)
+
+    def infer_storage_type_backward(
+        self,
+        ograd_stype: Sequence[str],
+        in_stype: Sequence[str],
+        out_stype: Sequence[str],
+        igrad_stype: Sequence[str],
+        aux_stype: Sequence[str],
+    ) -> Any:
+        """The same for the five groups of arrays that backward sees."""
+        groups = (ograd_stype, in_stype, out_stype, igrad_stype, aux_stype)
         return tuple(["default"] * len(group) for group in groups)
 
     def declare_backward_dependency(
@@ -149,6 +167,7 @@ class CustomOpProp:
     inferShape = infer_shape
     inferType = infer_type
     inferStorageType = infer_storage_type
+    inferStorageTypeBackward = infer_storage_type_backward
     declareBackwardDependency = declare_backward_dependency
     createOperator = create_operator
 
@@ -157,6 +176,11 @@ class CustomOpProp:
     def _needs_top_grad(self) -> bool:
         flag: Any = self.need_top_grad
         return bool(flag() if callable(flag) else flag)
+
+    def _infers_storage(self) -> bool:
+        """Whether it could want anything sparse for dense inputs."""
+        methods = ("infer_storage_type", "infer_storage_type_backward")
+        return any(getattr(type(self), name) is not vars(CustomOpProp)[name] for name in methods)
 
     def _check_constants(self, inputs: Sequence[str]) -> None:
         if unknown := set(self.non_differentiable) - set(inputs):

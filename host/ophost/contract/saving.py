@@ -40,7 +40,9 @@ def save_attributes(holder: object, arrays: Sequence[NDArray], guards: list[Guar
             if isinstance(member, NDArray) and member._storage in storages:
                 saved = save(member, f"self.{name}", guards)
                 if not member.writable:  # so the wrapper is forward's own, and not the caller's
-                    member._data, member._storage = saved._data, saved._storage
+                    if member.stype == "default":
+                        member._data = saved._data
+                    member._storage = saved._storage
 
 
 def check_intact(guards: list[Guard]) -> None:

@@ -1,6 +1,7 @@
 """The eager call: find the plan, run it, and put it on the tape."""
 
 from collections.abc import Sequence
+from operator import methodcaller
 from typing import Any
 
 from numpy import ndarray
@@ -25,6 +26,8 @@ from ophost.registry.host import Host
 from ophost.registry.resolved import ResolvedOperator
 from ophost.runtime.context import ABSTRACT, Context, current_context
 from ophost.runtime.modes import Modes, this_thread
+
+_rewrapped = methodcaller("_rewrapped")
 
 
 def invoke(
@@ -123,7 +126,7 @@ def _run_recording(
     saved = SavedCall(plan, state, inputs, results, modes.training) if keep else None
     outputs = results[: plan.visible]
     if not plan.is_stateless:  # it lives on, and must not reach the tape through what it holds
-        outputs = [*map(NDArray._rewrapped, outputs)]
+        outputs = [*map(_rewrapped, outputs)]
     if out is not None:
         deliver(outputs, destinations)
         outputs = destinations
@@ -210,5 +213,6 @@ def plan_for(
         else:
             plan = operator.make_plan(params, specs, contexts.pop(), absent)
         plan = operator.host._observers.fit(plan)
-        remember(plans, key, plan)
+        if not plan.prop.runtime_sets_storage:
+            remember(plans, key, plan)
     return plan

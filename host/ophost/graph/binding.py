@@ -6,14 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ophost.array.creation import zeros
 from ophost.array.ndarray import NDArray, borrow
+from ophost.array.sparse import zeros_of
 from ophost.array.spec import Spec, spec_of
 from ophost.contract.inference import PartialShape
 from ophost.dispatch.gradient_arrays import checked_request
 from ophost.errors import DeviceError, InputError, ShapeError, suggest
 from ophost.graph.indexed import IndexedGraph
 from ophost.graph.inference import infer_dtypes, infer_shapes, is_complete, require_shapes
+from ophost.graph.storage_types import gradient_stypes
 from ophost.runtime.context import Context
 from ophost.runtime.dtypes import FLOAT32, DType
 
@@ -104,7 +105,7 @@ def complete_specs(
 
 
 def new_array(spec: Spec) -> NDArray:
-    return zeros(spec.shape, spec.ctx, spec.dtype)
+    return zeros_of(spec)
 
 
 def bind_given(
@@ -127,7 +128,8 @@ def bind_new(
 ) -> Binding:
     """Zeros for all that `shared` lacks. `inputs` are the variables that the user will feed."""
     new = {name: new_array(spec) for name, spec in specs.items() if name not in shared.arrays}
-    grads = {name: new_array(specs[name]) for name in requests if name not in shared.grads}
+    stypes = gradient_stypes(graph, shared.arrays | new, requests)
+    grads = {n: new_array(specs[n].stored_as(stypes[n])) for n in requests if n not in shared.grads}
     blank = {
         name: array
         for name, array in new.items()
@@ -171,11 +173,13 @@ def refitted_specs(
     loose = {n: s for n, s in old.items() if n in is_free or graph.follows_batch(n)}
     fixed = {name: shape for name, shape in old.items() if name not in loose}
     dtypes = {name: array._spec.dtype for name, array in arrays.items()}
-    return complete_specs(graph, {**fixed, **shapes}, dtypes, ctx, loose)
+    specs = complete_specs(graph, {**fixed, **shapes}, dtypes, ctx, loose)
+    return {name: spec.stored_as(arrays[name].stype) for name, spec in specs.items()}
 
 
 def fits(array: NDArray, spec: Spec) -> bool:
-    return (array.shape, array._spec.dtype, array.context) == (spec.shape, spec.dtype, spec.ctx)
+    found = array.shape, array._spec.dtype, array.context, array.stype
+    return found == (spec.shape, spec.dtype, spec.ctx, spec.stype)
 
 
 def check_shape(name: str, given: NDArray, bound: NDArray) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ophost.array.ndarray import NDArray
+from ophost.array.spec import STORAGE_TYPES, as_stype
 from ophost.contract.array_op import ArrayOp
 from ophost.dispatch.arguments import array_as_parameter, match_names, split_positional
 from ophost.errors import InputError, ParameterError
@@ -30,14 +31,12 @@ def Variable(
     stype: str | None = None,
     **kwargs: Any,
 ) -> Symbol:
-    """An input of a graph. `shape` and `dtype` are defaults, and 0 is an unknown extent.
+    """An input of a graph. `shape`, `dtype` and `stype` are defaults, and 0 is an unknown extent.
 
     Further keywords are attributes, and start and end with two underscores.
     """
     if not isinstance(name, str):
         raise ParameterError(f"a variable's name should be text, but is {name!r}")
-    if stype not in (None, "default"):
-        raise ParameterError(f"stype should be 'default', but is {stype!r}")
     for key in kwargs:
         if not (key.startswith("__") and key.endswith("__")):
             raise ParameterError(f"an attribute given by keyword is spelt __{key}__")
@@ -48,6 +47,7 @@ def Variable(
         "__lr_mult__": lr_mult,
         "__wd_mult__": wd_mult,
         "__dtype__": None if dtype is None else TYPE_CODES[as_dtype(dtype)],
+        "__storage_type__": None if stype is None else STORAGE_TYPES.index(as_stype(stype)),
         "__init__": init.dumps() if hasattr(init, "dumps") else init,
     }
     given |= kwargs

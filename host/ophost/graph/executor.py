@@ -8,6 +8,7 @@ import numpy as np
 
 from ophost.array.creation import array as make_array
 from ophost.array.ndarray import NDArray
+from ophost.array.sparse import converted
 from ophost.contract.saving import Guard, check_intact
 from ophost.dispatch.gradient_arrays import store_gradients
 from ophost.errors import GradientError, InputError, ShapeError
@@ -17,6 +18,7 @@ from ophost.graph.passes import optimized_for, optimized_program
 from ophost.graph.planning import Program, Step
 from ophost.graph.run import Monitor, Run, States
 from ophost.graph.stages import stages_of
+from ophost.graph.storage_types import NodeStorage, node_storage
 from ophost.registry.host import current
 from ophost.runtime.context import Context
 from ophost.runtime.modes import this_thread
@@ -118,10 +120,20 @@ class Executor:
             self._handles = [output._rewrapped() for output in run.outputs]
         for index, y in enumerate(run.outputs):
             handle = self._handles[index]
+            if type(y) is not NDArray or type(handle) is not NDArray:
+                self._show_sparse(index, y)
+                continue
             # Freeing the old data may let another thread in, so it waits until all three are set.
             old = handle._data
             handle._data, handle._spec, handle._storage = y._data, y._spec, y._storage
             del old
+
+    def _show_sparse(self, index: int, y: NDArray) -> None:
+        handle = self._handles[index]
+        if type(handle) is type(y):
+            handle._spec, handle._storage = y._spec, y._storage
+        else:
+            self._handles[index] = y._rewrapped()
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
         """Compute the gradients of the last `forward` into `grad_dict`. Heads default to ones."""
@@ -250,10 +262,14 @@ class Executor:
 
     def _like(self, name: str, value: Any, bound: NDArray) -> NDArray:
         array = binding.as_array(value, name)
+        if array._spec.stype != bound._spec.stype:
+            array = converted(array, bound.stype)
         if array._spec.dtype == bound._spec.dtype and array.context is self._ctx:
             return array
         # NumPy's default conversion refuses integers that float32 would change.
         dtype = None if bound.dtype is np.float32 else bound.dtype
+        if array.stype != "default":
+            return array._copy(self._ctx).astype(bound.dtype, copy=False)  # type: ignore[no-any-return]
         return make_array(array._data, self._ctx, dtype)
 
     def _refit(self, arrays: dict[str, NDArray], given: dict[str, NDArray], is_train: bool) -> None:
@@ -272,7 +288,9 @@ class Executor:
         with self._rebinding:
             self.arg_dict.update({name: arrays[name] for name in self.arg_dict})
         for name in changed.keys() & self._requests.keys():
-            self.grad_dict[name] = binding.new_array(specs[name])
+            self.grad_dict[name] = binding.new_array(
+                specs[name].stored_as(self.grad_dict[name].stype)
+            )
 
     def copy_params_from(
         self,
@@ -357,6 +375,11 @@ class Executor:
         """The graph that runs: the symbol after the passes."""
         arrays = self.arg_dict | self.aux_dict
         return optimized_for(self._symbol, self._host, self._ctx, is_train, arrays)
+
+    def storage_types(self) -> dict[str, NodeStorage]:
+        """For each node as it was written: its storage types, and its choice of kernel."""
+        arrays = self.arg_dict | self.aux_dict
+        return node_storage(Program(self._graph, arrays, self._wanted, self._ctx))
 
     def debug_str(self) -> str:
         return self._symbol.debug_str()

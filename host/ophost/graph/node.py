@@ -6,6 +6,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from ophost.array.spec import STORAGE_TYPES, as_stype
 from ophost.contract.params import Field
 from ophost.dispatch.arguments import prop_for
 from ophost.errors import InputError, OphostError, blame
@@ -56,6 +57,12 @@ class Variable:
         """The shape that the variable was declared with. MXNet writes 0 or -1 for unknown."""
         extents = _SHAPE.parse(self.attributes.get("__shape__")) or ()
         return tuple(extent if extent > 0 else None for extent in extents) or None
+
+    def stored_stype(self) -> str:
+        """The storage type that the variable was declared with. MXNet writes -1 for unknown."""
+        text = self.attributes.get("__storage_type__", "-1")
+        codes = {"-1": "default"} | {str(code): name for code, name in enumerate(STORAGE_TYPES)}
+        return as_stype(codes.get(text, text))
 
     def stored_dtype(self) -> DType | None:
         text = self.attributes.get("__dtype__", "-1")

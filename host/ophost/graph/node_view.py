@@ -68,7 +68,7 @@ class NodeView:
         operator, device = self._node.operator, current_context().device_type
         owner = str(operator.provider)
         return type(self.prop) in classes and not any(
-            kernel.device == device and str(provider) != owner
+            kernel.device == device and not kernel.stypes and str(provider) != owner
             for kernel, provider in operator.kernels
         )
 

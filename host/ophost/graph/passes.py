@@ -12,6 +12,7 @@ from ophost.graph.constants import Constants
 from ophost.graph.naming import NameManager
 from ophost.graph.node_view import known_variables
 from ophost.graph.planning import Program
+from ophost.graph.storage_types import makes_sparse
 from ophost.registry.host import Host
 from ophost.runtime.context import Context
 from ophost.runtime.dtypes import DType
@@ -50,6 +51,8 @@ def optimized_for(
 ) -> "Symbol":
     specs = {name: arrays[name]._spec for name in symbol._graph.variables}
     if any(spec.stype != "default" for spec in specs.values()):
+        return symbol
+    if symbol._graph.cached("makes sparse", makes_sparse, symbol._graph):
         return symbol
     dtypes = {name: spec.dtype for name, spec in specs.items()}
     return optimized(symbol, host, ctx, is_train, dtypes, {n: s.shape for n, s in specs.items()})

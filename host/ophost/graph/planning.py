@@ -239,7 +239,7 @@ class Program:
             ):
                 step.overwrites = index
         for slot, producer in producers.items():
-            if slot in frozen:
+            if slot in frozen and getattr(self.specs[slot], "stype", "default") == "default":
                 producer.frozen.append(slot)
             if slot not in lasting:
                 last_user[slot].dead.append(slot)

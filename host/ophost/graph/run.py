@@ -95,7 +95,8 @@ class Run:
         outputs = []
         for slot in self.program.graph.head_slots:
             array = self._values[slot]
-            is_shared = slot in taken or array._storage.viewed or not array._data.flags.writeable
+            is_shared = slot in taken or array._storage.viewed
+            is_shared = is_shared or type(array) is not NDArray or not array._data.flags.writeable
             outputs.append(array._copy() if is_shared else array._rewrapped())
             taken.add(slot)
         return outputs

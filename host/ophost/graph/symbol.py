@@ -266,8 +266,7 @@ class Symbol:
         `shared_exec`. Other arguments are taken from `shared_buffer` if they fit, and added to it.
         """
         ctx, graph = as_context(ctx), self._graph
-        if set((stype_dict or {}).values()) - {"default"}:
-            raise ParameterError(f"the only storage type is 'default', but got {stype_dict}")
+        stypes = self._given((), stype_dict or {})
         dtypes = {name: as_dtype(t) for name, t in self._given((), type_dict or {}).items()}
         # As in MXNet, the shapes for a whole network also serve a part of it.
         known = {name: shape for name, shape in shapes.items() if name in graph.variables}
@@ -276,6 +275,10 @@ class Symbol:
         except ShapeError:
             binding.check_names(shapes, graph.variables)  # a misspelt name is the likely cause
             raise
+        specs = {
+            name: spec.stored_as(stypes.get(name) or graph.variables[name].stored_stype())
+            for name, spec in specs.items()
+        }
         shared = Binding({}, {}, {}, {})
         if shared_exec is not None:
             binding.check_names(shared_arg_names or (), shared_exec.arg_dict, "argument")

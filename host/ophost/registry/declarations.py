@@ -37,6 +37,9 @@ class Kernel:
     either. It serves the calls on `device` whose first input has one of `dtypes`, whose `layout`
     parameter is `layout`, and for which `when(prop, in_shapes)` is true. Of those that fit, the
     highest `priority` wins; the operator's own code ranks just below 0.
+
+    One with `stypes` is a sparse kernel: a class with storage inference, and `forward_sparse` for
+    an `ArrayOp`. It serves only the calls with an input of one of these types, ahead of all others.
     """
 
     operator: str
@@ -45,6 +48,7 @@ class Kernel:
     device: str = "cpu"
     dtypes: Sequence[Any] | None = None
     layout: str | None = None
+    stypes: Sequence[str] | None = None
     when: Callable[..., bool] | None = None
     priority: int = 0
 

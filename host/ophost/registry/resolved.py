@@ -12,7 +12,7 @@ from ophost.contract.plan import Plan
 from ophost.contract.prop import CustomOpProp
 from ophost.errors import ContractError, InputError, ParameterError, PluginError
 from ophost.registry.declarations import Kernel, Operator, Provider
-from ophost.runtime.context import Context
+from ophost.runtime.context import ABSTRACT, Context
 from ophost.runtime.dtypes import as_dtype
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class ResolvedOperator:
         chosen = self._choose(prop, specs, ctx) if self.kernels else None
         if chosen:
             prop = self.build_prop(params, len(specs), absent, chosen)
-        plan = prop._plan(self.name, specs, ctx)
+        plan = _plan_with_storage(self.name, prop, specs, ctx)
         plan.plugin = str(chosen[1] if chosen else self.provider)
         plan.kernel = chosen[0].label if chosen else None
         return plan
@@ -107,7 +107,8 @@ class ResolvedOperator:
         self, prop: CustomOpProp, specs: Sequence[Spec], ctx: Context
     ) -> list[tuple[Kernel, Provider]]:
         """The kernels that could serve this call, best first."""
-        return [pair for pair in self.kernels if kernel_fits(pair[0], prop, specs, ctx)]
+        fitting = [pair for pair in self.kernels if kernel_fits(pair[0], prop, specs, ctx)]
+        return [pair for pair in fitting if pair[0].stypes and pair[0].priority >= 0] or fitting
 
     def _choose(
         self, prop: CustomOpProp, specs: Sequence[Spec], ctx: Context
@@ -158,10 +159,24 @@ class ResolvedOperator:
         )
 
 
+def _plan_with_storage(name: str, prop: CustomOpProp, specs: Sequence[Spec], ctx: Context) -> Plan:
+    dense_specs = [spec.stored_as("default") for spec in specs]
+    plan = prop._plan(name, dense_specs, ctx)
+    if ctx is ABSTRACT or (dense_specs == list(specs) and not prop._infers_storage()):
+        return plan
+    if plan.takes_any_storage:
+        return prop._plan(name, specs, ctx)
+    from ophost.contract.storage_plan import with_storage
+
+    return with_storage(plan, specs)
+
+
 def kernel_fits(kernel: Kernel, prop: CustomOpProp, specs: Sequence[Spec], ctx: Context) -> bool:
     if kernel.device != ctx.device_type:
         return False
     if kernel.dtypes is not None and specs and specs[0].dtype not in map(as_dtype, kernel.dtypes):
+        return False
+    if kernel.stypes and not any(spec.stype in kernel.stypes for spec in specs):
         return False
     layout = getattr(prop, "layout", None) or prop.kwargs.get("layout")
     if kernel.layout is not None and kernel.layout != layout:
