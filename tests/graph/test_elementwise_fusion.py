@@ -9,6 +9,8 @@ import pytest
 import ophost
 from ophost import nd, sym
 from ophost_ops.bulk.fusion import fuse_elementwise
+from ophost_ops.tensor.arithmetic import BINARY as BINARY_ROWS
+from ophost_ops.tensor.unary import UNARY as UNARY_ROWS
 from support import classic, run_python, square_backward, square_forward
 from training_pass import assert_all_close, noise
 
@@ -107,6 +109,36 @@ def test_passes_on_equal_passes_off(seed, host):
     found = results(symbol, arrays, requests)
     host.passes = False
     assert_all_close(found, results(symbol, arrays, requests), 2e-5 if seed % 4 else 1e-13)
+
+
+def every_operator():
+    yield from ((row.name, 1, {}) for row in UNARY_ROWS)
+    for row in BINARY_ROWS:
+        yield from ((names.split()[0], 2, {}) for names in (row.broadcast, row.same_shape))
+        for names in filter(None, (row.scalar, row.reflected)):
+            for number in (2, np.float32(0.1), -np.inf, np.nan):
+                yield names.split()[0], 1, {"scalar": number}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_every_operator_of_the_tables_is_fused_rightly_or_not_at_all(dtype, host):
+    arrays = {"a": noise((3, 13), dtype), "b": np.round(noise((3, 13), dtype, 1))}
+    for name, count, params in every_operator():
+        inputs = [sym.Variable("a") * 2, -sym.Variable("b")][:count]
+        symbol = sym.Custom(*inputs, op_type=name, **params) + 1
+        requests, both = dict.fromkeys(symbol.list_arguments(), "write"), []
+        for host.passes in (True, False):
+            both.append(results(symbol, arrays, requests))
+        tolerance = 10 * np.finfo(dtype).eps
+        for found, expected in zip(*both, strict=True):
+            np.testing.assert_allclose(found, expected, tolerance, tolerance, err_msg=name)
+
+
+def test_empty_arrays(host):
+    symbol = sym.broadcast_mul(sym.Variable("a") + 1, sym.exp(sym.Variable("b")))
+    arrays = {"a": np.ones((0, 3), np.float32), "b": np.ones(3, np.float32)}
+    out, _, d_a, d_b, *_ = results(symbol, arrays, {"a": "write", "b": "write"})
+    assert out.shape == d_a.shape == (0, 3) and d_b.tolist() == [0, 0, 0]
 
 
 def test_a_tree_with_an_authors_operator_is_one_node(host):

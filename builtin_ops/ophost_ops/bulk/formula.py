@@ -93,7 +93,7 @@ class TracedTree:
             return [None] * count
         _, *needs = prop.declare_backward_dependency([GRAD], list(range(count)), [count])
         found = prop.backward(grad, *(known[i] for i in needs), call=TracedCall(self.trace, count))
-        return [found] if isinstance(found, Traced) else found  # type: ignore[no-any-return]
+        return [found] if isinstance(found, Traced) else found
 
 
 class _Slope(NamedTuple):

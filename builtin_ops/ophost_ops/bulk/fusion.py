@@ -28,6 +28,10 @@ def _key(value: Symbol) -> Any:
     return value.node, value.list_outputs()[0]
 
 
+def _values(prop: Any) -> dict[str, Any]:
+    return {name: getattr(prop, name) for name in prop.fields()}
+
+
 class _Grouping:
     """Visits each node in turn, and changes nothing."""
 
@@ -64,7 +68,7 @@ class _Grouping:
             return False
         if (node.is_constant and not self._is_train) or not node.runs(type(prop)):
             return False
-        key = type(prop), dtype, len(node.inputs), *prop.kwargs.items()
+        key = type(prop), dtype, len(node.inputs), *_values(prop).values()
         if key not in self._verdicts:
             self._verdicts[key] = (
                 _is_found_by_name(node)
@@ -93,7 +97,7 @@ def _group_of(members: list[_Group | None], keys: list[Any]) -> _Group:
 
 def _term(node: Any, group: _Group, inputs: dict[Any, Symbol]) -> list[Any]:
     """The group's formula. `inputs` gets the values that it reads."""
-    term = [node.op, node.prop.kwargs]
+    term = [node.op, _values(node.prop)]
     for value, member in zip(node.inputs, group.members, strict=True):
         if member:
             term.append(_term(value.node, member, inputs))

@@ -92,15 +92,19 @@ class Join(ArrayOp):
     """`Concat` and `stack`."""
 
     def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Any:
-        axis = len(super().prepare(in_shapes, in_dtypes)[0]) - 1  # each key ends at the axis
-        rows = math.prod(in_shapes[0][:axis])
-        return Parts(rows, [math.prod(shape) for shape in in_shapes], in_dtypes[0].itemsize)
+        keys = super().prepare(in_shapes, in_dtypes)
+        rows = math.prod(in_shapes[0][: len(keys[0]) - 1])  # each key ends at the axis
+        parts = Parts(rows, [math.prod(shape) for shape in in_shapes], in_dtypes[0].itemsize)
+        return parts, keys if rows == 1 else None
 
     def forward(self, *data: Array, call: Call) -> Any:
-        return call.prepared.join(data, call.output())
+        return call.prepared[0].join(data, call.output())
 
     def backward(self, grad: Array, *, call: Call) -> Any:
-        return call.prepared.split(grad, [call.gradient(i) for i in range(len(call.in_shapes))])
+        parts, keys = call.prepared
+        if keys:  # contiguous views, which need no copy
+            return [grad[key] for key in keys]
+        return parts.split(grad, [call.gradient(i) for i in range(len(call.in_shapes))])
 
 
 class Split(joining.SliceChannel):

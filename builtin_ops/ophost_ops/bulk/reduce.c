@@ -21,6 +21,15 @@ typedef struct {
 
 OPH_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
+#define BITS_OF(a) typeof(_Generic(a, float: (int32_t)0, double: (int64_t)0))
+/* `value`, or NaN if `a` is. A second condition would make the compiler branch, and stay scalar. */
+#define UNLESS_NAN(a, value)                                                                  \
+    ({                                                                                        \
+        union { TOTAL real; BITS_OF(a) bits; } both = {value};                                \
+        both.bits |= -(typeof(both.bits))((a) != (a));                                        \
+        both.real;                                                                            \
+    })
+
 #define START 0
 #define COMBINE(a, b) ((a) + (b))
 #define NAMED(name) sum_float_##name
@@ -35,7 +44,7 @@ OPH_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 #undef COMBINE
 
 #define START -INFINITY
-#define COMBINE(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
+#define COMBINE(a, b) UNLESS_NAN(a, (a) > (b) ? (a) : (b))
 #define NAMED(name) max_float_##name
 #define IN float
 #define TOTAL float
@@ -48,7 +57,7 @@ OPH_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 #undef COMBINE
 
 #define START INFINITY
-#define COMBINE(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
+#define COMBINE(a, b) UNLESS_NAN(a, (a) < (b) ? (a) : (b))
 #define NAMED(name) min_float_##name
 #define IN float
 #define TOTAL float

@@ -21,7 +21,7 @@ class Reduction:
     def __init__(self, kind: str, shape: Shape, axes: tuple[int, ...], divisor: int = 1) -> None:
         self._kind, self._divisor = _KINDS.index(kind), divisor
         long = [axis for axis, extent in enumerate(shape) if extent != 1]
-        extents, reduced = [], []
+        extents, reduced = list[int](), list[int]()
         for is_reduced, run in groupby(long, axes.__contains__):
             reduced += [len(extents)] * is_reduced
             extents.append(math.prod(shape[axis] for axis in run))

@@ -4,7 +4,9 @@
 
 OPH_INLINE void NAMED(store)(const Job *job, int64_t at, const TOTAL *totals, int64_t count) {
     double divisor = job->divisor;
-    if (job->out_bytes == 8)
+    if (job->out_bytes == 8 && divisor == 1)
+        for (int64_t i = 0; i < count; i++) ((double *)job->out)[at + i] = totals[i];
+    else if (job->out_bytes == 8)
         for (int64_t i = 0; i < count; i++) ((double *)job->out)[at + i] = totals[i] / divisor;
     else if (divisor == 1)
         for (int64_t i = 0; i < count; i++) ((float *)job->out)[at + i] = totals[i];

@@ -85,8 +85,12 @@ class Traced(NDArrayOperatorsMixin):
         return _assign(options["out"][0], result) if "out" in options else result
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        if function is np.copyto and "where" not in options:
-            return _assign(*args)
+        if function is np.copyto:
+            target, value = args
+            is_masked = "where" in options
+            return _assign(
+                target, np.where(options["where"], value, target) if is_masked else value
+            )
         return self.dtype.add("where", args) if function is np.where else NotImplemented
 
     def clip(self, low: Any, high: Any, out: Any = None) -> "Traced":

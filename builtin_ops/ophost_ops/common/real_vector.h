@@ -66,8 +66,11 @@ OPH_INLINE vector with_sign_of(vector x, vector other) {
 
 OPH_INLINE void exp_in_place(vector *x, int count, int is_moderate) {
     (void)is_moderate;
-    for (int u = 0; u < count; u++)
-        for (int i = 0; i < LANES; i++) x[u][i] = exp(x[u][i]);
+    EACH(u, count) {
+        real lanes[LANES];
+        for (int i = 0; i < LANES; i++) lanes[i] = exp(x[u][i]);
+        x[u] = AT(lanes);
+    }
 }
 
 OPH_INLINE vector logarithm(vector x) {
