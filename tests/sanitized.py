@@ -11,7 +11,12 @@ import ophost
 from ophost.build import compiler_flags
 
 ROOT = Path(__file__).parent.parent
-TESTS = ["tests/hostile", "tests/ops/test_windows.py"]
+TESTS = [
+    "tests/ops/test_large_arrays.py",
+    "tests/ops/test_softmax.py",
+    "tests/hostile",
+    "tests/ops/test_windows.py",
+]
 COMPILER = os.environ.get("CC", "gcc")
 
 
