@@ -22,7 +22,7 @@ OPH_INLINE int64_t tile_count(const Tiling *t) {
 /* Transformed tiles are (channel block, point, tile, channel). The extra line keeps the 36 planes
  * from sharing a few sets of the cache. */
 OPH_INLINE int64_t plane_size(int64_t tiles, int64_t channels) {
-    return (tiles * channels / LINE_FLOATS | 1) * LINE_FLOATS;
+    return (ceil_div(tiles * channels, LINE_FLOATS) | 1) * LINE_FLOATS;
 }
 
 OPH_INLINE int64_t block_size(const Tiling *t) {
@@ -142,7 +142,7 @@ static void multiply_panel(WinogradJob *job, int64_t block, int64_t panel, const
     int64_t channels = t->layer.channels, first_tile = block * t->tile_block;
     int64_t tiles = smaller(t->tile_block, tile_count(t) - first_tile);
     int64_t input_plane = plane_size(t->tile_block, t->channel_block), tap_step = channels * p.width;
-    int64_t sum_plane = plane_size(tiles + 1, p.width);
+    int64_t sum_plane = plane_size(tiles, p.width);
     int64_t weight_plane = plane_size(t->channel_block, p.width);
     float *weights = room, *sums = room + 6 * weight_plane;
     int64_t sources[MOST_TILES], targets[MOST_TILES], start = 0;
@@ -226,7 +226,7 @@ static int transform_both(void *closure, int64_t index) {
     const Tiling *t = job->tiling;
     int64_t tile = job->first_tile + index, filters = t->layer.filters;
     transform_tile(t, job->in, tile, job->inputs + index * t->channel_block, job->tiles);
-    int64_t plane = plane_size(job->tiles + 1, PANEL_WIDTH);
+    int64_t plane = plane_size(job->tiles, PANEL_WIDTH);
     Corner c = corner_of(t, tile);
     for (int64_t first = 0; first < filters; first += PANEL_WIDTH) {
         const float *pixels[16];
@@ -256,7 +256,7 @@ static int correlate_points(void *closure, int64_t index) {
     Panel p = panel_at(l, panel);
     int64_t first = block * t->channel_block, channels = smaller(t->channel_block, l->channels - first);
     int64_t input_plane = plane_size(job->tiles, t->channel_block);
-    int64_t grad_plane = plane_size(job->tiles + 1, PANEL_WIDTH);
+    int64_t grad_plane = plane_size(job->tiles, PANEL_WIDTH);
     int64_t plane = plane_size(t->channel_block, PANEL_WIDTH);
     float *sums = enter_room(&job->rooms), *taps = sums + POINTS * plane;
     for (int point = 0; point < POINTS; point++) {

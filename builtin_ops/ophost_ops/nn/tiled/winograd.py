@@ -31,7 +31,7 @@ def _tile_count(count: int, extents: tuple[int, ...]) -> int:
 
 def _plane(tiles: int, channels: int) -> int:
     """At least `plane_size` of winograd.h."""
-    return tiles * channels + SPARE
+    return tiles * channels + 2 * SPARE
 
 
 class Winograd:
@@ -66,7 +66,7 @@ class Winograd:
         planes = ceil_div(layer.channels, channel_block) * _POINTS
         self._block_size = planes * _plane(tile_block, channel_block)
         width = min(rounded_up(layer.filters), WIDEST_PANEL)
-        self._room = 6 * _plane(channel_block, width) + _POINTS * _plane(tile_block + 1, width)
+        self._room = 6 * _plane(channel_block, width) + _POINTS * _plane(tile_block, width)
 
     def run(self, source: Array, packed: Array, epilogue: Epilogue, out: Array, call: Call) -> bool:
         if self._is_shared:
@@ -86,7 +86,7 @@ class Winograd:
         block, width = even_block(channels, _GRADIENT_CHANNELS, SPARE), LIBRARY.panel_width()
         blocks, panels = ceil_div(channels, block), ceil_div(filters, width)
         inputs = buffer(blocks * _POINTS * _plane(tiles, block), call)
-        grads = buffer(panels * _POINTS * _plane(tiles + 1, width), call)
+        grads = buffer(panels * _POINTS * _plane(tiles, width), call)
         space = rooms((_POINTS + 9) * _plane(block, width), blocks * panels, call)
         tiling = table(*self._geometry, tiles, block)
         return bool(
