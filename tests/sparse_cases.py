@@ -51,7 +51,7 @@ def updates(nd, stype, lazy):
     for name, count in (("sgd_update", 0), ("sgd_mom_update", 1), ("adam_update", 2)):
         weight = nd.array(FULL).tostype(stype)
         states = [nd.zeros((4, 4), stype=stype if lazy else "default") for _ in range(count)]
-        own = {"momentum": 0.9} if count == 1 else {}
+        own = [{}, {"momentum": 0.9}, {"beta1": 0.5, "beta2": 0.75}][count]
         for grad in (A, B):
             grad = nd.array(grad).tostype("row_sparse")
             getattr(nd, name)(weight, grad, *states, out=weight, **numbers, **own)
