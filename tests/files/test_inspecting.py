@@ -132,6 +132,16 @@ def test_run_saves_the_outputs(output):
     assert found[0 if output == "y.npy" else "bn_output"].asnumpy().tolist() == [[6, 12]]
 
 
+def test_run_profiles_and_saves_a_trace():
+    sym.negative(sym.var("x"), name="flip").save("g.json")
+    nd.save("none.params", {})
+    np.save("x.npy", [2])
+    words = "run", "g.json", "none.params", "--input", "x=x.npy"
+    assert re.search(r"\nnegative +1 .* forward", ophost(*words, "--profile").output)
+    ophost(*words, "--trace", "t.json")
+    assert '"node": "flip"' in Path("t.json").read_text()
+
+
 def test_run_keeps_outputs_of_one_name_apart():
     x = sym.var("x")
     sym.Group([sym.relu(x, name="y"), sym.negative(x, name="y")]).save("g.json")

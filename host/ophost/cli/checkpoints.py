@@ -17,11 +17,13 @@ from ophost.array import files
 from ophost.array.atomic import atomic_write
 from ophost.array.creation import array
 from ophost.array.ndarray import NDArray
+from ophost.cli.output import say
 from ophost.compat import alias_mxnet
 from ophost.contract.params import Field
 from ophost.errors import DataError, InputError, OphostError, UnknownOperatorError
 from ophost.graph import binding, inference, passes, symbol_json
 from ophost.graph.symbol import Symbol
+from ophost.profiler import Profiler
 from ophost.runtime.context import CPU
 from ophost.runtime.dtypes import FLOAT32
 
@@ -133,6 +135,12 @@ def run(
         Path | None, typer.Option(help="Save the outputs, by name, here: out.npz.")
     ] = None,
     operators: Operators = None,
+    profile: Annotated[
+        bool, typer.Option("--profile", help="Print the time of each operator in a second run.")
+    ] = False,
+    trace: Annotated[
+        Path | None, typer.Option(help="Profile, and save a Chrome trace here: trace.json.")
+    ] = None,
 ) -> None:
     """Run a checkpoint on arrays from .npy files."""
     load_operators(operators)
@@ -144,7 +152,8 @@ def run(
     types = symbol.infer_type_partial(**weights)[0]
     dtypes = dict(zip(symbol.list_arguments(), types, strict=True))
     arguments |= {name: _read_input(path, dtypes[name]) for name, path in paths.items()}
-    results = symbol.bind(CPU, arguments, aux_states=states).forward()
+    executor = symbol.bind(CPU, arguments, aux_states=states)
+    results = executor.forward()
 
     named: dict[str, NDArray] = {}
     for number, (name, result) in enumerate(zip(symbol.list_outputs(), results, strict=True)):
@@ -155,3 +164,7 @@ def run(
     viz.print_table([["Output", "Shape", "Type"], *rows])
     if output:
         files.save(output, named)
+    if profile or trace:
+        with Profiler(filename=trace) as profiler:
+            executor.forward()  # the first run has compiled the kernels and packed the weights
+        say(f"\n{profiler.dumps().rstrip()}")

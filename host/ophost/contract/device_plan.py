@@ -15,6 +15,7 @@ from ophost.errors import ContractError
 from ophost.runtime.buffer import DeviceBuffer
 from ophost.runtime.context import CPU, Context
 from ophost.runtime.dtypes import DType, Shape
+from ophost.runtime.streams import drawing_for
 
 _HELD_ONCE = 2  # as in `array_plan`
 
@@ -152,7 +153,8 @@ class FallbackPlan(Plan):
         states = list(zip(inputs, copies, strict=True))[self.arguments :]
         for original, copy in states:
             copy._data.setflags(write=original.writable)
-        outputs = self._plan.forward(state, copies, is_train, keep)
+        with drawing_for(self.ctx):
+            outputs = self._plan.forward(state, copies, is_train, keep)
         for original, copy in states:
             if original.writable:
                 original._assign(copy)

@@ -26,6 +26,14 @@ class Streams(dict[Context, "np.random.Generator"]):
         return self.setdefault(ctx, generator)
 
 
+class _Redirected(Streams):
+    def __init__(self, outer: Streams, ctx: Context) -> None:
+        self._outer, self._ctx = outer, ctx
+
+    def __missing__(self, ctx: Context) -> "np.random.Generator":
+        return self._outer[self._ctx if ctx is CPU else ctx]
+
+
 _shared = Streams(None)
 _streams: ContextVar[Streams] = ContextVar("streams", default=_shared)
 #: The process's streams, or those of the innermost `private_streams` block.
@@ -50,14 +58,22 @@ def seed(seed_state: int | None, ctx: Context | Literal["all"] = "all") -> None:
 
 
 @contextlib.contextmanager
-def private_streams(seed: int) -> Iterator[Streams]:
-    """Inside the block this thread alone draws from new streams, which stay empty until it does."""
-    streams = Streams(seed)
+def _using(streams: Streams) -> Iterator[Streams]:
     token = _streams.set(streams)
     try:
         yield streams
     finally:
         _streams.reset(token)
+
+
+def private_streams(seed: int) -> contextlib.AbstractContextManager[Streams]:
+    """Inside the block this thread alone draws from new streams, which stay empty until it does."""
+    return _using(Streams(seed))
+
+
+def drawing_for(ctx: Context) -> contextlib.AbstractContextManager[Streams]:
+    """Inside the block the CPU, which stands in for that device, draws from the device's stream."""
+    return _using(_Redirected(current_streams(), ctx))
 
 
 def _part_from_the_parent() -> None:
