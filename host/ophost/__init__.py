@@ -174,12 +174,15 @@ if _TYPE_CHECKING:
     from ophost import viz as viz
     from ophost.registry.hooks import hookimpl as hookimpl
     from ophost.runtime.backend import DeviceBackend
+    from ophost.subgraph_op import subgraph as subgraph
 else:
 
     def __getattr__(name: str) -> _Any:
         # Imported on demand, to keep `import ophost` quick.
         if name == "DeviceBackend":
             return _importlib.import_module("ophost.runtime.backend").DeviceBackend
+        if name == "subgraph":
+            return _importlib.import_module("ophost.subgraph_op").subgraph
         if name == "hookimpl":
             return _importlib.import_module("ophost.registry.hooks").hookimpl
         if name in ("collective", "engine", "profiler", "testing", "viz"):

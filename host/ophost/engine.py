@@ -11,7 +11,6 @@
 
 import contextlib
 import functools
-import inspect
 import numbers
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
@@ -19,9 +18,10 @@ from typing import Any, Literal
 from ophost.array.ndarray import NDArray
 from ophost.array.waiting import variable_of
 from ophost.errors import InputError, ParameterError
+from ophost.runtime.blocking import call_to_end
 from ophost.runtime.completion import Completion
 from ophost.runtime.engine import ENGINE
-from ophost.runtime.tasks import Task, Variable
+from ophost.runtime.tasks import PROPERTIES, Task, Variable, rank_of
 
 __all__ = [
     "Completion",
@@ -39,8 +39,6 @@ __all__ = [
 Property = Literal["normal", "copy", "prioritized", "async", "delete"]
 Uses = Variable | NDArray | Iterable[Variable | NDArray]
 
-# Of equal priorities, those start first that free memory or will mostly wait.
-_PRECEDENCE = {"prioritized": 0, "delete": 1, "copy": 2, "async": 2, "normal": 3}
 _bulk_size = 0
 
 
@@ -117,21 +115,13 @@ def bulk(size: int) -> Iterator[None]:
 def _push(fn: Any, read: Uses, write: Uses, priority: Any, prop: str, is_async: bool) -> None:
     if not callable(fn):
         raise InputError(f"fn should be a function, but is a {type(fn).__name__}")
-    if not isinstance(prop, str) or prop not in _PRECEDENCE:
-        raise ParameterError(f"prop should be one of {', '.join(_PRECEDENCE)}, but is {prop!r}")
+    if not isinstance(prop, str) or prop not in PROPERTIES:
+        raise ParameterError(f"prop should be one of {', '.join(PROPERTIES)}, but is {prop!r}")
     if not isinstance(priority, int | numbers.Integral):
         raise ParameterError(f"priority should be an integer, but is {priority!r}")
     uses = dict.fromkeys(_variables(read), False) | dict.fromkeys(_variables(write), True)
-    rank = (prop != "prioritized", -int(priority), _PRECEDENCE[prop])
-    ENGINE.push(Task(functools.partial(_call, fn), uses, rank, is_async, prop == "delete"))
-
-
-def _call(fn: Callable[..., Any], *arguments: Any) -> None:
-    result = fn(*arguments)
-    if inspect.iscoroutine(result):
-        import asyncio  # slow to import
-
-        asyncio.run(result)
+    function, rank = functools.partial(call_to_end, fn), rank_of(prop, int(priority))
+    ENGINE.push(Task(function, uses, rank, is_async, prop == "delete"))
 
 
 def _variables(uses: Any) -> list[Variable]:

@@ -90,8 +90,21 @@ class UnsupportedError(OphostError, NotImplementedError, AttributeError):
     """A part of MXNet that ophost does not offer."""
 
 
+def note_queued(error: BaseException, line: str) -> None:
+    """Say where the work that failed was queued. The operators that wait for it are not blamed."""
+    if not was_queued(error):
+        error.add_note(f"queued at {line}")
+        vars(error)["_was_queued"] = True
+
+
+def was_queued(error: BaseException) -> bool:
+    return "_was_queued" in vars(error)
+
+
 def blame(error: BaseException, operator: str, step: str) -> None:
     """Name the operator in an error on its way out. The type and traceback stay as they are."""
+    if was_queued(error):
+        return
     if isinstance(error, OphostError) and error.operator is None:
         error.operator = operator
         error.args = (f"{operator}: {error}",)

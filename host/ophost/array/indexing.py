@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ophost.array.ndarray import NDArray, copy_of
-from ophost.errors import BoundsError, OphostError, ShapeError
+from ophost.errors import BoundsError, OphostError, ShapeError, was_queued
 from ophost.runtime.dtypes import Array, Shape
 
 _REFUSALS = (IndexError, TypeError, ValueError, OverflowError)  # all NumPy's, for a bad key
@@ -83,7 +83,7 @@ def write(array: NDArray, key: Any, value: Any) -> None:
 
 
 def _bad_key(error: Exception, array: NDArray) -> Exception:
-    if isinstance(error, OphostError):
+    if isinstance(error, OphostError) or was_queued(error):
         return error
     return BoundsError(f"{error}; the array has shape {array.shape}")
 

@@ -59,6 +59,11 @@ def variable_of(array: NDArray) -> ArrayVariable:
     return variable
 
 
+def unguarded(array: NDArray) -> NDArray:
+    """The memory as a dense array that never waits, for the task that has the turn on it."""
+    return NDArray(array._data, array._spec.stored_as("default"), Storage())
+
+
 class _BusyStorage(Storage):
     is_busy = True
 

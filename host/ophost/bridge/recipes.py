@@ -125,6 +125,7 @@ class OperatorRecipe(Recipe):
         operator, params = self._operator, self.params
         values = {name: params[name] for name in operator.runtime_fields & params.keys()}
         plan = plan_for(operator, specs, params, self._absent, CPU)
+        plan = plan.inner or plan  # the caller needs the results at once
         return PreparedOperator(plan, values, self.host, shapes)
 
     def _fields(self) -> dict[str, Any]:

@@ -238,7 +238,8 @@ class ArrayOp(CustomOpProp):
 @functools.lru_cache(maxsize=1024)
 def _positional_names(function: Any) -> tuple[str, ...]:
     parameters = inspect.signature(function).parameters.values()
-    return tuple(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
+    names = (p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD)
+    return tuple(name for name in names if name != "on_complete")
 
 
 class _AsCustomOp(CustomOp):
@@ -252,8 +253,9 @@ class _AsCustomOp(CustomOp):
         op = self._op._build(vars(self._op)["_given"], len(inputs), self._op._absent)
         specs = [array._spec for array in inputs]
         self._plan = op._plan(type(op).__name__, specs, out_data[0].context)
-        outputs = self._plan.forward(op, inputs, is_train, keep=True)
-        self._saved = SavedCall(self._plan, op, inputs, outputs, is_train)
+        state = self._plan.start(None)
+        outputs = self._plan.forward(state, inputs, is_train, keep=True)
+        self._saved = SavedCall(self._plan, state, inputs, outputs, is_train)
         for destination, request, output in zip(out_data, req, outputs, strict=False):
             self.assign(destination, request, output)
 

@@ -13,6 +13,7 @@ from ophost.array.ndarray import NDArray, copy_of, read_only_view
 from ophost.array.spec import Spec, spec_of
 from ophost.array.storage import Storage
 from ophost.contract.call import Call
+from ophost.contract.execution import BlockingOp, has_async_methods
 from ophost.contract.inference import PartialShape, fits
 from ophost.contract.plan import Gradients, Plan
 from ophost.errors import ContractError, ReadOnlyError
@@ -59,6 +60,7 @@ class ArrayPlan(Plan):
         self.kept_arguments = [p for p in enumerate(self.names.arguments) if p[1] in needed]
         self.kept_outputs = [p for p in enumerate(self.names.outputs) if p[1] in needed]
         forward, backward = type(op).forward, type(op).backward
+        self._is_async = has_async_methods(type(op))
         self._forward_takes_call = _takes_call(forward, len(specs) + len(self._gaps))
         self._backward_takes_call = _takes_call(backward, self._incoming + len(self._needs))
 
@@ -78,8 +80,9 @@ class ArrayPlan(Plan):
             raise ContractError(f"backward needs {need!r}, which is none of {', '.join(known)}")
         return known.index(need) if need in known else None
 
-    def start(self, values: dict[str, Any] | None) -> "ArrayOp":
-        return self.prop._with_values(values) if values else self.prop
+    def start(self, values: dict[str, Any] | None) -> Any:
+        op = self.prop._with_values(values) if values else self.prop
+        return BlockingOp(op) if self._is_async else op
 
     def overwritable_input(self, keep: bool) -> int | None:
         if self.visible != 1 or self._widens or not self._forward_takes_call:
@@ -300,7 +303,7 @@ def _checked(result: Any, what: str, shape: PartialShape, dtype: DType) -> Array
 def _takes_call(method: Callable[..., Any], arrays: int) -> bool:
     """Whether the method asks for a `Call`. Raises if it cannot take that many arrays."""
     signature = inspect.signature(method)
-    options = {"call": None} if "call" in signature.parameters else {}
+    options = dict.fromkeys(signature.parameters.keys() & {"call", "on_complete"})
     try:
         signature.bind(*range(1 + arrays), **options)
     except TypeError:
@@ -309,4 +312,4 @@ def _takes_call(method: Callable[..., Any], arrays: int) -> bool:
             "declares. forward gets `arguments` and `auxiliary_states`; backward gets the "
             "outputs' gradients and `backward_needs`."
         ) from None
-    return bool(options)
+    return "call" in options

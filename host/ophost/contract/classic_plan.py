@@ -15,6 +15,7 @@ from ophost.array.sparse import converted
 from ophost.array.spec import Spec, spec_of
 from ophost.array.storage import Storage
 from ophost.contract.classic_arrays import Undeclared, Unsized
+from ophost.contract.execution import blocking, takes_callback
 from ophost.contract.plan import Gradients, Plan
 from ophost.errors import ContractError
 from ophost.runtime.context import Context
@@ -52,16 +53,18 @@ def _by_position(op: Any, method: str) -> Callable[..., Any]:
 
     def accepts(*positional: str, **keywords: str) -> bool:
         try:
-            return bool(inspect.signature(function).bind(*positional, **keywords))  # type: ignore[arg-type]
+            return bool(signature.bind(*positional, **keywords, **callback))
         except TypeError:
             return False
 
     if not callable(function):
         return refuse
-    own = tuple(inspect.signature(function).parameters)[: len(names)]
+    signature, run = inspect.signature(function), blocking(function)
+    callback = {"on_complete": ""} if takes_callback(function) else {}
+    own = tuple(signature.parameters)[: len(names)]
     if accepts(**dict.fromkeys(names, "")) and (own != names or not accepts(*names)):
-        return lambda *arguments: function(**dict(zip(names, arguments, strict=True)))
-    return function if accepts(*names) else refuse
+        return lambda *arguments: run(**dict(zip(names, arguments, strict=True)))
+    return run if accepts(*names) else refuse
 
 
 def _unshared(op: Any, prop: "CustomOpProp") -> Any:

@@ -36,6 +36,8 @@ class Plan:
     has_open_state = False
     #: It only passes its inputs on to other operators, so they may be sparse.
     takes_any_storage = False
+    #: If it runs on the engine, the ordinary plan that it runs there.
+    inner: "Plan | None" = None
     #: For observers: who provides the code that runs, and the chosen kernel's label.
     plugin = ""
     kernel: str | None = None

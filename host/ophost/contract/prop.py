@@ -62,6 +62,9 @@ class CustomOpProp:
     non_differentiable: ClassVar[tuple[str, ...]] = ()
     #: All inputs and outputs have one shape, so that in a graph any of them tells the others'.
     same_shape: ClassVar[bool] = False
+    #: "sync", "async", "cross_device_copy" or "subgraph". If None, the methods tell: see
+    #: `execution.py`.
+    exec_type: ClassVar[str | None] = None
     #: Storage inference reads a run-time field, so each value of it needs a plan of its own.
     runtime_sets_storage: ClassVar[bool] = False
 
@@ -141,6 +144,10 @@ class CustomOpProp:
         """The same for the five groups of arrays that backward sees."""
         groups = (ograd_stype, in_stype, out_stype, igrad_stype, aux_stype)
         return tuple(["default"] * len(group) for group in groups)
+
+    def infer_context(self, in_ctx: list[Context]) -> Context:
+        """For a cross-device copy: given its inputs' contexts, where it runs."""
+        return in_ctx[0]
 
     def declare_backward_dependency(
         self, out_grad: list[int], in_data: list[int], out_data: list[int]

@@ -70,5 +70,6 @@ def deliver(outputs: list[NDArray], destinations: list[NDArray]) -> None:
         if output is not destination:
             _check_fit(destination, output.shape, output._spec.dtype)
             destination._assign(output)
-        else:  # another thread may have derived something from it while it was being written
+        elif not destination._storage.is_busy:  # or else the engine does this when it is done
+            # Another thread may have derived something from it while it was being written.
             destination._storage.version += 1

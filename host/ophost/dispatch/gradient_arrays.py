@@ -28,6 +28,11 @@ def with_zeros(grads: Sequence[NDArray | None], specs: Sequence[Spec]) -> list[N
 
 
 def added(first: NDArray, second: NDArray) -> NDArray:
+    is_queued = first._storage.is_busy or second._storage.is_busy
+    if is_queued and type(first) is type(second) is NDArray:
+        from ophost.dispatch.queued import queued_sum  # on demand, as it loads the engine
+
+        return queued_sum(first, second, added)
     # Into new memory, as either may also be another array's gradient.
     if type(first) is not NDArray and first.stype == second.stype != "default":
         result: NDArray = wrap(first._value.plus(second._value)._trusted(), first.context)
@@ -64,6 +69,9 @@ def store_gradients(
     results: list[tuple[NDArray, str, NDArray | None]], heads: Sequence[Any]
 ) -> None:
     """Write or add each gradient, of which None stands for zeros, to the user's array for it."""
+    for _, _, gradient in results if len(results) > 1 else ():
+        if gradient is not None and gradient._storage.is_busy:
+            gradient._storage.wait()  # so that none is stored if one has failed
     # A head gradient may be one of the arrays about to be written, and have passed unchanged.
     for head in heads if len(results) > 1 else ():
         if isinstance(head, NDArray) and any(head._storage is each[0]._storage for each in results):

@@ -10,6 +10,7 @@ from ophost.array.ndarray import NDArray, share
 from ophost.array.sparse import BaseSparseNDArray
 from ophost.array.spec import Spec
 from ophost.contract.abstract_plan import AbstractPlan
+from ophost.contract.execution import exec_type_of
 from ophost.contract.plan import Plan
 from ophost.contract.saving import SavedCall
 from ophost.dispatch.arguments import arrange
@@ -207,12 +208,26 @@ def plan_for(
         contexts = {spec.ctx for spec in specs} or {ctx}
         if ABSTRACT in contexts:
             plan = AbstractPlan(operator.make_plan(params, specs, ABSTRACT, absent))
+        elif operator.cls.exec_type == "cross_device_copy":
+            from ophost.dispatch.queued import copying_plan  # on demand, as it loads the engine
+
+            plan = copying_plan(operator, specs, params, absent, ctx)
         elif len(contexts) > 1:
             listed = " and ".join(sorted(map(str, contexts)))
             raise DeviceError(f"the inputs are on {listed}. Move them with as_in_context().")
         else:
-            plan = operator.make_plan(params, specs, contexts.pop(), absent)
+            plan = _queued_if_async(operator.make_plan(params, specs, contexts.pop(), absent))
         plan = operator.host._observers.fit(plan)
         if not plan.prop.runtime_sets_storage:
             remember(plans, key, plan)
     return plan
+
+
+def _queued_if_async(plan: Plan) -> Plan:
+    """An operator on sparse arrays stays inline, as their size is not known in advance."""
+    is_dense = all(spec.stype == "default" for spec in plan.in_specs)
+    if exec_type_of(plan.prop) != "async" or not is_dense or plan.prop._infers_storage():
+        return plan
+    from ophost.dispatch.queued import QueuedPlan
+
+    return QueuedPlan(plan, plan.in_specs, is_copy=False)

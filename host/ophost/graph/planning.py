@@ -1,5 +1,6 @@
 """Turn a graph and its inputs' specs into flat lists of steps, forward and backward."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from operator import itemgetter
@@ -11,6 +12,7 @@ from ophost.contract.plan import Gradients
 from ophost.contract.saving import SavedCall
 from ophost.dispatch.invoke import plan_for
 from ophost.errors import ShapeError
+from ophost.graph import overlap
 from ophost.graph.constants import Constants
 from ophost.graph.indexed import IndexedGraph
 from ophost.graph.inference import infer_shapes, is_complete, open_shape
@@ -32,6 +34,7 @@ class _LatePlan:
     """Stands in for the plan of a node whose inputs' shapes are known only once it runs."""
 
     is_stateless = has_open_state = False
+    inner = None
 
     def __init__(self, node: Operation, params: dict[str, Any], ctx: Context) -> None:
         self._node, self._params, self._ctx = node, params, ctx
@@ -121,6 +124,10 @@ class Program:
             self.specs[slot] = specs[name]
         self.steps = self._plan_nodes(specs, ctx)
         self.backward_steps = self._choose_backward_steps(wanted)
+        #: The steps that run on the engine.
+        self.queued = [*filter(overlap.is_queued, self.steps)]
+        if self.queued:
+            self._overlap()
         #: The values before a run: nothing in the graph's own slots, then the stand-ins.
         self.initial: list[Any] = [None] * graph.size
         kept = self._arrange_backward()
@@ -173,6 +180,16 @@ class Program:
                 reached.update(slot for _, slot in step.targets)
                 chosen.append(step)
         return chosen
+
+    def _overlap(self) -> None:
+        states = {self.graph.variable_slots[name] for name in self.graph.states}
+        self.steps = overlap.forward_order(self.steps, states)
+        self.backward_steps = overlap.backward_order(self.backward_steps, states)
+        for number, step in enumerate(self.steps):
+            step.number = number
+        for step in self.queued:
+            step.plan = copy.copy(step.plan)
+            step.plan.gives_read_only = True
 
     def _arrange_backward(self) -> set[int]:
         """Returns the slots whose values backward reads."""
@@ -243,3 +260,5 @@ class Program:
                 producer.frozen.append(slot)
             if slot not in lasting:
                 last_user[slot].dead.append(slot)
+        for step in self.queued:
+            step.frozen = []

@@ -3,6 +3,7 @@
 Unlike the tape, this has its whole schedule in advance, which halves the cost of a small node.
 """
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,6 +11,7 @@ from weakref import WeakKeyDictionary
 from ophost.array.ndarray import NDArray
 from ophost.contract.saving import Guard, check_intact, save, save_attributes
 from ophost.dispatch.gradient_arrays import added, head_gradient, with_zeros
+from ophost.graph import overlap
 from ophost.graph.constants import Constants
 from ophost.graph.planning import Program, Step
 
@@ -83,8 +85,11 @@ class Run:
                 for slot in step.dead:
                     values[slot] = None
         except Exception as error:
+            overlap.finish(program.queued, states, "forward")
             step.node.explain(error, "forward")
             raise
+        if program.queued:
+            overlap.finish(program.queued, states, "forward")
         for number, watched in program.watched:
             if states[number].__dict__:
                 save_attributes(states[number], [values[slot] for slot in watched], self._guards)
@@ -137,8 +142,17 @@ class Run:
                     elif grad is not None:
                         grads[slot] = added(grads[slot], grad)
         except Exception as error:
+            overlap.finish(self.program.queued, states, "backward")
             step.node.explain(error, "backward")
             raise
+        if self.program.queued:
+            overlap.finish(self.program.queued, states, "backward")
+
+    def narrowed(self, program: Program) -> "Run":
+        """This run for the backward pass of a program that wants only some of its gradients."""
+        run, size = copy.copy(self), program.graph.size
+        run.program, run._values = program, self._values[:size] + program.initial[size:]
+        return run
 
     def _output_specs(self, step: Step) -> list[Any]:
         return [y._spec for y in self._values[step.visible]] if None in step.specs else step.specs

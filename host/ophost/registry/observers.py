@@ -3,6 +3,7 @@
 While a host has any, its plans are wrapped. While it has none they are bare, so no call pays.
 """
 
+import copy
 import itertools
 import math
 import threading
@@ -90,6 +91,10 @@ class Observers:
     def fit(self, plan: _Plan, node: str | None = None) -> _Plan:
         """The plan, wrapped if there are observers and bare if there are none."""
         bare = plan._bare if isinstance(plan, _ObservedPlan) else plan
+        if isinstance(bare, Plan) and bare.inner is not None:  # the work, and not its queueing
+            queued = copy.copy(bare)
+            queued.inner = self.fit(bare.inner, node)
+            return cast(_Plan, queued)
         is_shown = self.current and isinstance(bare, Plan) and bare.ctx is not ABSTRACT
         return cast(_Plan, _ObservedPlan(cast(Plan, bare), self, node) if is_shown else bare)
 

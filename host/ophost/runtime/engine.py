@@ -9,7 +9,7 @@ import time
 import traceback
 from collections.abc import Iterable
 
-from ophost.errors import EngineError, ReadOnlyError
+from ophost.errors import EngineError, ReadOnlyError, note_queued
 from ophost.runtime.completion import Completion, task_to_complete
 from ophost.runtime.modes import ModeScope
 from ophost.runtime.tasks import Failure, Task, Variable, current_task, running
@@ -112,7 +112,7 @@ class Engine:
                 return
             failure = None
             if task.error is not None:
-                task.error.add_note("queued at {}:{}".format(*task.origin))
+                note_queued(task.error, "{}:{}".format(*task.origin))
                 failure, task.error = Failure(task.error), None
                 self._unseen[failure] = task.parent
             self._end(task, failure)
@@ -236,7 +236,7 @@ class Engine:
 
     def _join(self, task: Task, waiter: Task | None = None, seconds: float = -1) -> bool:
         """Block until the task has ended. False if it has not, or if `waiter` holds it up."""
-        gate, me, workers = threading.Lock(), threading.current_thread(), self._workers
+        gate = threading.Lock()
         gate.acquire()
         with self.lock:
             if task.has_ended:
@@ -244,11 +244,13 @@ class Engine:
             if waiter is not None and task in waiter.held_up():
                 return False
             task.waiters.append((gate, waiter))
-        return self.park(gate, seconds) if me in workers.busy else gate.acquire(timeout=seconds)
+        return self.park(gate, seconds)
 
     def park(self, gate: "threading.Lock", seconds: float = -1) -> bool:
-        """Acquire the gate on a worker, while others take its place."""
+        """Acquire the gate. If this is a worker, another takes its place meanwhile."""
         me, workers = threading.current_thread(), self._workers
+        if me not in workers.busy:
+            return gate.acquire(timeout=seconds)
         with self.lock:
             workers.parked.add(me)
             workers.keep_one_idle()

@@ -11,6 +11,18 @@ from typing import Any, NoReturn
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
+# Of equal priorities, those start first that free memory or will mostly wait.
+PROPERTIES = {"prioritized": 0, "delete": 1, "copy": 2, "async": 2, "normal": 3}
+
+
+def rank_of(prop: str, priority: int = 0) -> tuple[int, ...]:
+    """Of the tasks that are free to run, the one of the lowest rank starts first."""
+    return prop != "prioritized", -priority, PROPERTIES[prop]
+
+
+_NORMAL = rank_of("normal")
+
+
 class Failure:
     """An exception of queued work, on its way to whoever waits."""
 
@@ -66,7 +78,7 @@ class Task:
         self,
         function: Callable[..., Any],
         uses: dict[Variable, bool],
-        rank: tuple[float, ...] = (),
+        rank: tuple[int, ...] = _NORMAL,
         is_async: bool = False,
         ignores_failures: bool = False,
     ) -> None:
