@@ -93,11 +93,18 @@ def main(prefix):
     train = mx.io.NDArrayIter(x, y, options.batch_size)
     test = mx.io.NDArrayIter(test_x, test_y, options.batch_size)
 
+    # A falling rate lets the accuracy settle, so that rounding errors do not decide it.
+    updates = options.epochs * -(-options.examples // options.batch_size)
+    settings = SETTINGS[options.optimizer]
+    schedule = mx.lr_scheduler.FactorScheduler(
+        max(1, updates // 3), 0.3, base_lr=settings["learning_rate"]
+    )
+
     module, marks = mx.mod.Module(network(), context=mx.cpu()), [time.perf_counter()]
     module.fit(
         train,
         optimizer=options.optimizer,
-        optimizer_params=SETTINGS[options.optimizer],
+        optimizer_params=settings | {"lr_scheduler": schedule},
         initializer=SeededHe(),
         epoch_end_callback=lambda *_: marks.append(time.perf_counter()),
         num_epoch=options.epochs,
