@@ -2,12 +2,12 @@
 
 import sys
 
-from ophost import nd
 from ophost.namespace import PREFIXES, offer_operators
 from ophost.nd.functions import function_for
 from ophost.runtime.streams import seed
 
-_SAMPLERS = {name: value for name, value in vars(nd.random).items() if not name.startswith("_")}
+_OF_ND = vars(sys.modules["ophost.nd.random"])
+_SAMPLERS = {name: value for name, value in _OF_ND.items() if not name.startswith("_")}
 globals().update(_SAMPLERS)
 
 __all__ = ["seed"]

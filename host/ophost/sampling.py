@@ -107,5 +107,5 @@ def offer_samplers(module: ModuleType, draw: Drawer | None = None) -> None:
     functions: list[Any] = [uniform, normal, randn, gamma, exponential, poisson, negative_binomial]
     functions += generalized_negative_binomial, randint, multinomial, shuffle
     for function in functions:
-        function.__qualname__ = function.__name__
+        function.__module__, function.__qualname__ = module.random.__name__, function.__name__
         vars(module.random)[function.__name__] = function

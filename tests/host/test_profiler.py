@@ -212,6 +212,21 @@ def test_server_commands_are_broadcast_and_give_one_trace():
     assert [(e["pid"], e["name"]) for e in read_trace("all.json")] == [(0, "sq"), (1, "sq")]
 
 
+def test_no_rank_replaces_the_shared_trace_at_exit(tmp_path):
+    code = """
+        from ophost import profiler
+        profiler.connect(lambda *command: 2 * [profiler.obey(*command)])
+        profiler.set_config(filename="profile.json", profile_process="server")
+        profiler.set_state("run", "server")
+        marker = profiler.Domain("d").new_marker("m")
+        marker.mark()
+        profiler.dump(False, "server")
+        marker.mark()
+    """
+    run_python(code, cwd=tmp_path)
+    assert [e["pid"] for e in read_trace(phase="i")] == [0, 1]
+
+
 def test_a_named_file_is_written_at_exit_and_a_child_starts_empty(tmp_path):
     code = """
         import os, sys, ophost as mx

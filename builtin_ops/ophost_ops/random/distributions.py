@@ -41,7 +41,8 @@ def _uniform(rng: Generator, shape: Shape, dtype: DType, low: Any, high: Any) ->
     values: Array = low + part + part
     # Or rounding to the dtype would reach `high`.
     below = np.nextafter(np.asarray(high, dtype), np.asarray(low, dtype))
-    return np.minimum(values, below, out=values)
+    np.minimum(values, below, out=values)
+    return values
 
 
 def _normal(rng: Generator, shape: Shape, dtype: DType, loc: Any, scale: Any) -> Array:
@@ -123,7 +124,7 @@ DISTRIBUTIONS = (
         "negative_binomial",
         _negative_binomial,
         (
-            Parameter("k", 1.0, "The number of successes.", least=0),
+            Parameter("k", 1, "The number of successes.", least=0),
             Parameter("p", 1.0, "The probability of a success.", least=_POSITIVE, most=1),
         ),
         "Counts of the failures before `k` successes",

@@ -151,7 +151,12 @@ class _FromArrays(_Sampler):
 
 
 def _define(row: Distribution) -> None:
-    fields = {p.name: Annotated[float, Param(p.doc, runtime=True)] for p in row.parameters}
+    # A count that is given as an integer stays one, or MXNet could not read the saved graph.
+    kinds = {int: int | float, float: float}
+    fields = {
+        p.name: Annotated[kinds[type(p.default)], Param(p.doc, runtime=True)]
+        for p in row.parameters
+    }
     members = {"__annotations__": fields, **{p.name: p.default for p in row.parameters}}
     base = {UNIFORM: _Uniform, NORMAL: _Normal}.get(row, _FromNumbers)
     numbers = type("Parameters", (base,), members)

@@ -5,7 +5,6 @@ loops, as a comprehension is a function call in Python 3.11.
 """
 
 import copy
-import inspect
 from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import TYPE_CHECKING, Any
@@ -14,8 +13,8 @@ from ophost.array.ndarray import NDArray
 from ophost.array.sparse import converted
 from ophost.array.spec import Spec, spec_of
 from ophost.array.storage import Storage
+from ophost.contract.classic_adapter import Adapter, needs_adapter
 from ophost.contract.classic_arrays import Undeclared, Unsized
-from ophost.contract.execution import blocking, takes_callback
 from ophost.contract.plan import Gradients, Plan
 from ophost.errors import ContractError
 from ophost.runtime.context import Context
@@ -23,48 +22,6 @@ from ophost.runtime.dtypes import TYPE_CODES
 
 if TYPE_CHECKING:
     from ophost.contract.prop import CustomOpProp
-
-_SIGNATURES = {
-    "forward": ("is_train", "req", "in_data", "out_data", "aux"),
-    "backward": ("req", "out_grad", "in_data", "out_data", "in_grad", "aux"),
-}
-
-
-class _Adapter:
-    """Calls a CustomOp whose methods cannot take their arguments by position."""
-
-    __slots__ = ("__dict__", "backward", "forward")
-
-    def __init__(self, op: Any) -> None:
-        self.__dict__ = getattr(op, "__dict__", {})  # so that what it keeps is guarded
-        self.forward, self.backward = (_by_position(op, method) for method in _SIGNATURES)
-
-
-def _by_position(op: Any, method: str) -> Callable[..., Any]:
-    """The method itself if it fits. MXNet passes keywords, so the names may be in any order."""
-    names, function = _SIGNATURES[method], getattr(op, method, None)
-
-    def refuse(*arguments: Any) -> None:
-        found = f"takes {inspect.signature(function)}" if callable(function) else "has none"
-        raise ContractError(
-            f"{method} should be `{method}(self, {', '.join(names)})`, "
-            f"but {type(op).__name__} {found}"
-        )
-
-    def accepts(*positional: str, **keywords: str) -> bool:
-        try:
-            return bool(signature.bind(*positional, **keywords, **callback))
-        except TypeError:
-            return False
-
-    if not callable(function):
-        return refuse
-    signature, run = inspect.signature(function), blocking(function)
-    callback = {"on_complete": ""} if takes_callback(function) else {}
-    own = tuple(signature.parameters)[: len(names)]
-    if accepts(**dict.fromkeys(names, "")) and (own != names or not accepts(*names)):
-        return lambda *arguments: run(**dict(zip(names, arguments, strict=True)))
-    return run if accepts(*names) else refuse
 
 
 def _unshared(op: Any, prop: "CustomOpProp") -> Any:
@@ -118,10 +75,8 @@ class ClassicPlan(Plan):
         if (own := _unshared(op, self.prop)) is not op:
             op, prop = own, self.prop
             self._create = lambda *given: _unshared(prop.create_operator(*given), prop)
-        adapter = _Adapter(op)
-        differs = (getattr(adapter, name) != getattr(op, name, None) for name in _SIGNATURES)
-        if any(differs) or not hasattr(op, "__dict__"):
-            return adapter
+        if needs_adapter(op):
+            return Adapter(op, self.ctx)
         self._fitting_type = type(op)
         return op
 

@@ -49,4 +49,5 @@ class Resources:
 def _scratch_allocator(shape: Shape, dtype: Any, ctx: Context) -> Allocator:
     if not all(hasattr(extent, "__index__") and extent >= 0 for extent in shape):
         raise ShapeError(f"scratch space cannot have the shape {shape}")
-    return spec_of(tuple(map(int, shape)), as_dtype(dtype), ctx).empty
+    allocate: Allocator = spec_of(tuple(map(int, shape)), as_dtype(dtype), ctx).empty
+    return allocate

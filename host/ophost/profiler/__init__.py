@@ -36,7 +36,9 @@ __all__ = [
 
 Broadcast = Callable[[str, dict[str, Any]], Sequence[Any] | None]
 
-_shared, _owner = Profiler(), os.getpid()
+_shared = Profiler()
+# The process that may write the named file at exit: no forked child, and no rank among others.
+_owner: int | None = None
 _broadcast: Broadcast | None = None
 _COMMANDS: dict[str, Callable[..., Any]] = {
     "set_config": _shared.set_config,
@@ -59,7 +61,13 @@ def set_config(*, profile_process: str = "worker", **options: Any) -> None:
     max_events: how many of the latest events the trace keeps. The table counts them all.
     aggregate_stats, profile_api: accepted, and without effect.
     """
-    _send(profile_process, "set_config", **dataclasses.asdict(Config.parse(options)))
+    global _owner
+    config = dataclasses.asdict(Config.parse(options))
+    if profile_process == "worker":
+        _owner = os.getpid()
+    else:
+        config["continuous_dump"] = False  # each rank would overwrite the others' events
+    _send(profile_process, "set_config", **config)
 
 
 def set_state(state: str = "stop", profile_process: str = "worker") -> None:
@@ -120,14 +128,16 @@ def connect(broadcast: Broadcast | None) -> None:
 
 def obey(command: str, arguments: dict[str, Any]) -> Any:
     """Carry out, in this process, a command that `connect`'s function has brought."""
+    global _owner
     if command not in _COMMANDS:
         raise ParameterError(f"the profiler has no command {command!r}")
+    _owner = None
     return _COMMANDS[command](**arguments)
 
 
 def _send(process: str, command: str, /, **arguments: Any) -> Sequence[Any] | None:
     if process == "worker":
-        return [obey(command, arguments)]
+        return [_COMMANDS[command](**arguments)]
     if process != "server":
         raise ParameterError(f"profile_process should be 'worker' or 'server', not {process!r}")
     if _broadcast is None:

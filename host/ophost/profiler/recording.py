@@ -29,6 +29,10 @@ class Recording:
         self._in_use: dict[str, int] = {}
         #: How many events the trace has had, those that it has dropped included.
         self.count = 0
+        #: The count when the trace was last taken.
+        self.taken = 0
+        #: Held while a trace is taken and written, so that no older one replaces a newer one.
+        self.writing = threading.Lock()
 
     def limit(self, most_events: int) -> None:
         with self._lock:
@@ -37,7 +41,7 @@ class Recording:
     def clear_trace(self) -> None:
         with self._lock:
             self._events.clear()
-            self._in_use, self.count = {}, 0
+            self._in_use, self.count, self.taken = {}, 0, 0
 
     def add_operator(self, event: OperatorEvent) -> None:
         source = Source(event.operator, event.direction, event.plugin, event.kernel)
@@ -97,7 +101,8 @@ class Recording:
     def trace(self) -> dict[str, Any]:
         """In Chrome's trace event format."""
         with self._lock:
-            events, count = list(self._events), self.count
+            events = list(self._events)
+            count = self.taken = self.count
         pid = os.getpid()
         names = {thread.ident: thread.name for thread in threading.enumerate()}
         # Small numbers: a viewer's doubles could not tell all threads' identities apart.

@@ -65,8 +65,6 @@ class Profiler(Observer):
         self._host, self._observed = host, list[Host]()
         self._is_paused = self._is_finished = False
         self._stopped = threading.Event()
-        self._writing = threading.Lock()  # so that no older trace replaces a newer one
-        self._written = 0
         self.config = Config.parse(options)
         self.recording = Recording(self.config.max_events)
 
@@ -81,7 +79,6 @@ class Profiler(Observer):
         host = self._host or current_host()
         if self._is_finished:
             self.recording.clear_trace()
-            self._written = 0
         self._is_paused = self._is_finished = False
         if host not in self._observed:
             self._observed.append(host)
@@ -127,14 +124,13 @@ class Profiler(Observer):
         if finished:
             self.stop()
             self._is_finished = True
-        self._written = self.recording.count
         return self.recording.trace()
 
     def dump(self, finished: bool = True) -> None:
         """Write the trace to the configured file, or to profile.json."""
         if finished:
             self.stop()
-        with self._writing:
+        with self.recording.writing:
             self.write(self.trace(finished))
 
     def write(self, trace: dict[str, Any]) -> None:
@@ -143,7 +139,7 @@ class Profiler(Observer):
 
     @property
     def has_unwritten_events(self) -> bool:
-        return self.recording.count != self._written
+        return self.recording.count != self.recording.taken
 
     def dumps(
         self,
@@ -167,7 +163,7 @@ class Profiler(Observer):
         # Writing a long trace must not take more than a tenth of the program's time.
         while not stopped.wait(max(self.config.dump_period, 10 * spent)):
             start = time.perf_counter()
-            with self._writing:
+            with self.recording.writing:
                 if self.has_unwritten_events and not stopped.is_set():
                     self.write(self.trace())
             spent = time.perf_counter() - start
