@@ -192,18 +192,18 @@ class _Capsule:
 def from_dlpack(source: Any) -> NDArray:
     """Share the memory of another library's array or DLPack capsule. A strided one is copied."""
     if hasattr(source, "__dlpack_device__") and source.__dlpack_device__()[0] not in _MAIN_MEMORY:
-        return _from_device(source)
+        ctx = dlpack_context(*source.__dlpack_device__())
+        return borrow_on(ctx, ctx.device.share(source))
     return borrow(np.from_dlpack(source if hasattr(source, "__dlpack__") else _Capsule(source)))
 
 
-def _from_device(source: Any) -> NDArray:
-    ctx = dlpack_context(*source.__dlpack_device__())
-    data = ctx.device.share(source)
+def borrow_on(ctx: Context, data: Any) -> NDArray:
+    """`borrow` for the buffer that a device has made of another library's array."""
     if not data.c_contiguous or not data.ndim:
         return copy_of(data, ctx, as_dtype(data.dtype))
     storage = Storage()
     storage.exposed = True
-    return NDArray(data, spec_of(data.shape, data.dtype, ctx), storage)
+    return NDArray(data.view(), spec_of(data.shape, data.dtype, ctx), storage)
 
 
 def to_dlpack_for_read(data: NDArray) -> Any:

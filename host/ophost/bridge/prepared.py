@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from ophost.array.creation import borrow_on
 from ophost.array.ndarray import NDArray, borrow, copy_of, read_only_view
 from ophost.array.spec import Spec
 from ophost.array.storage import Storage
@@ -20,7 +21,7 @@ from ophost.contract.inference import PartialShape, fits
 from ophost.contract.plan import Gradients, Plan
 from ophost.errors import GradientError, InputError, ShapeError, blame
 from ophost.registry.host import Host, current, current_host
-from ophost.runtime.context import CPU
+from ophost.runtime.context import CPU, Context
 from ophost.runtime.dtypes import Array, DType, Shape
 from ophost.runtime.modes import this_thread
 
@@ -50,11 +51,16 @@ class Prepared:
     is_stateful = True
     #: Backward ignores the incoming gradients.
     is_loss = False
+    #: The same on another context. There it takes what `ctx.device.share` makes of DLPack arrays,
+    #: and returns such arrays.
+    on: Callable[[Context], "Prepared"]
     _owns_gradients = False
     _may_use_legacy = True
 
     def __init__(self, name: str, host: Host, specs: list[Spec], shapes: list[Shape]) -> None:
         self.name, self._host, self._specs = name, host, specs
+        self.ctx = specs[0].ctx if specs else CPU
+        self._borrow = borrow if self.ctx is CPU else functools.partial(borrow_on, self.ctx)
         self.in_shapes, self.in_dtypes = shapes, [spec.dtype for spec in specs]
         self._draws: list[bool | None] = [None, None]  # by training mode; None until it is seen
         self._uses_legacy = [True, True]  # np.random and random, until it is seen not to
@@ -191,7 +197,7 @@ class Prepared:
         `inputs` has the auxiliary states as they were before that; they are not changed.
         `expected`, the `checksum` of its visible outputs, catches an operator that cannot repeat.
         """
-        arrays = [*inputs[: self.arguments], *map(np.array, inputs[self.arguments :])]
+        arrays = [*inputs[: self.arguments], *(x.copy() for x in inputs[self.arguments :])]
         with self.seeded(seed, is_train):
             outputs, state = self.forward(arrays, is_train, wanted)
             if expected is not None and checksum(outputs[: self.visible]) != expected:
@@ -207,7 +213,7 @@ class Prepared:
         spec = self._specs[index]
         if index < self.arguments and (array := _as_specified(data, spec)) is not None:
             return array
-        array = borrow(data)
+        array = self._borrow(data)
         if array._spec is not spec:
             self._check(array, self.input_names[index], spec.shape, spec.dtype)
             array._spec = spec
@@ -225,7 +231,7 @@ class Prepared:
         if grad is None:
             return spec.zeros()
         if not self._owns_gradients and (not grad._storage.is_spare or grad._storage.viewed):
-            return copy_of(grad._data, CPU)._data
+            return copy_of(grad._data, self.ctx)._data
         grad._data.setflags(True)  # type: ignore[call-arg]
         return grad._data
 
@@ -335,7 +341,7 @@ class PreparedOperator(Prepared):
         spec = self._plan.out_specs[index]
         if spec is not None and (array := _as_specified(data, spec)) is not None:
             return array
-        array = borrow(data)
+        array = self._borrow(data)
         if spec is not None and array._spec is not spec:
             self._check(
                 array, f"{self.output_names[index]}, or its gradient,", *self._inferred[index]

@@ -16,7 +16,6 @@ from ophost.errors import InputError
 from ophost.graph import inference
 from ophost.graph.executor import Executor
 from ophost.graph.symbol import Symbol
-from ophost.runtime.context import CPU
 from ophost.runtime.dtypes import Array, Shape
 
 
@@ -40,7 +39,7 @@ class PreparedSymbol(Prepared):
     def _executor(self, inputs: Sequence[NDArray]) -> tuple[Executor, dict[str, NDArray]]:
         # One for each call, as an executor's classic operators hold the state of its last run.
         arrays = dict(zip(self.input_names, inputs, strict=True))
-        return Executor(self._symbol, CPU, arrays, {}, {}), arrays
+        return Executor(self._symbol, self.ctx, arrays, {}, {}), arrays
 
     def _infer(self) -> Inferred:
         graph, given = self._symbol._graph, dict(zip(self.input_names, self._specs, strict=True))
@@ -72,5 +71,6 @@ class PreparedSymbol(Prepared):
         wanted: list[bool],
         is_train: bool,
     ) -> Gradients:
-        grads, slots = state.backward(out_grads), state.program.graph.variable_slots
+        heads = out_grads if self.ctx.is_cpu else [*map(self._borrow, out_grads)]
+        grads, slots = state.backward(heads), state.program.graph.variable_slots
         return [grads[slots[name]] if name in slots else None for name in self.input_names]

@@ -19,7 +19,7 @@ from ophost.errors import FileFormatError, InputError, ParameterError, blame
 from ophost.graph import binding
 from ophost.graph.symbol import Symbol, load_json
 from ophost.registry.host import Host, current_host
-from ophost.runtime.context import CPU
+from ophost.runtime.context import CPU, Context
 from ophost.runtime.dtypes import DType, Shape, as_dtype
 
 
@@ -38,13 +38,18 @@ class Recipe:
         prepared = self._prepared.get(layout)
         if prepared is None:
             try:
-                specs = [_spec(shape, dtype) for shape, dtype in layout]
-                with self.host:
-                    prepared = self._prepare(specs, [tuple(shape) for shape, _ in layout])
+                prepared = self._prepare_on(CPU, layout)
             except Exception as error:
                 blame(error, self.name, "the constructor or the inference")
                 raise
             remember(self._prepared, layout, prepared)
+        return prepared
+
+    def _prepare_on(self, ctx: Context, layout: Layout) -> Prepared:
+        with self.host:
+            specs = [_spec(shape, dtype, ctx) for shape, dtype in layout]
+            prepared = self._prepare(specs, [tuple(shape) for shape, _ in layout])
+        prepared.on = functools.cache(functools.partial(self._prepare_on, layout=layout))
         return prepared
 
     @functools.cached_property
@@ -166,8 +171,8 @@ class SymbolRecipe(Recipe):
         return {"symbol": json.loads(self.symbol.tojson())}
 
 
-def _spec(shape: Shape, dtype: Any) -> Spec:
-    return spec_of(tuple(map(int, shape)) or (1,), as_dtype(dtype), CPU)
+def _spec(shape: Shape, dtype: Any, ctx: Context = CPU) -> Spec:
+    return spec_of(tuple(map(int, shape)) or (1,), as_dtype(dtype), ctx)
 
 
 def _copied(value: Any) -> Any:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ophost import Array, GradientError
 from ophost.bridge import Prepared
+from ophost_torch.devices import placed
 from ophost_torch.refusals import SECOND_ORDER, behind_barrier
 from ophost_torch.tensors import as_arrays, as_tensor, new_seed
 
@@ -68,6 +69,15 @@ class Recorded(torch.autograd.Function):
         if torch.is_grad_enabled():
             return _without_derivative(prepared, wanted, grads, [*out_grads, *needed])
         return tuple(grads)
+
+
+class RecordedOnDevice(Recorded):
+    @staticmethod
+    def backward(ctx: Any, *out_grads: Tensor) -> Any:
+        if ctx.call is None:
+            return Recorded.backward(ctx, *out_grads)  # which says that it has been released
+        with placed(ctx.call[0][0], out_grads):
+            return Recorded.backward(ctx, *out_grads)
 
 
 def _without_derivative(

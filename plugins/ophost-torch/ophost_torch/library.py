@@ -38,7 +38,7 @@ def recipe_at(address: str) -> Recipe:
         return Recipe.from_text(text)
 
 
-@torch.library.custom_op("ophost::forward", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("ophost::forward", mutates_args=(), device_types=("cpu", "cuda"))
 def forward(
     address: str, inputs: list[Tensor], seed: Tensor, training: bool, wanted: list[bool]
 ) -> list[Tensor]:
@@ -65,7 +65,7 @@ def _forward_shapes(
     return results
 
 
-@torch.library.custom_op("ophost::backward", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("ophost::backward", mutates_args=(), device_types=("cpu", "cuda"))
 def _backward(
     address: str,
     blanks: list[Tensor],

@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from ophost.bridge import Prepared, checksum
+from ophost_torch.devices import placed
 from ophost_torch.tensors import as_arrays, as_tensor
 
 
@@ -28,16 +29,20 @@ def forward(
     training: bool,
     wanted: Sequence[bool],
 ) -> list[Tensor]:
-    arrays, count, visible = as_arrays(tensors), prepared.arguments, prepared.visible
-    old_states = arrays[count:]
-    arrays[count:] = [state.copy() for state in old_states]
-    if wanted and replays(prepared):
-        with prepared.seeded(seed(), training):
-            outputs = prepared.forward(arrays, training, wanted)[0][:visible]
-        outputs += [*(state.copy() for state in old_states), np.array(checksum(outputs), np.int64)]
-    else:
-        outputs = prepared.forward_seeded(arrays, training, wanted, seed)[0]
-    return [*map(as_tensor, (*outputs[:visible], *arrays[count:], *outputs[visible:]))]
+    with placed(prepared, tensors) as prepared:
+        arrays, count, visible = as_arrays(tensors), prepared.arguments, prepared.visible
+        old_states = arrays[count:]
+        arrays[count:] = [state.copy() for state in old_states]
+        if wanted and replays(prepared):
+            with prepared.seeded(seed(), training):
+                outputs = prepared.forward(arrays, training, wanted)[0][:visible]
+            outputs += [
+                *(state.copy() for state in old_states),
+                np.array(checksum(outputs), np.int64),
+            ]
+        else:
+            outputs = prepared.forward_seeded(arrays, training, wanted, seed)[0]
+        return [*map(as_tensor, (*outputs[:visible], *arrays[count:], *outputs[visible:]))]
 
 
 def split(
@@ -67,13 +72,14 @@ def backward(
     wanted: Sequence[bool],
 ) -> list[Tensor]:
     """The gradients of the wanted inputs only."""
-    arrays, incoming = as_arrays(saved), as_arrays(out_grads)
-    if replays(prepared):
-        *inputs, expected = arrays
-        grads = prepared.replay(inputs, incoming, wanted, training, int(seed), int(expected))
-    else:
-        grads = prepared.backward(None, incoming, arrays, wanted, training)
-    return [as_tensor(grad) for grad in grads if grad is not None]
+    with placed(prepared, out_grads) as prepared:
+        arrays, incoming = as_arrays(saved), as_arrays(out_grads)
+        if replays(prepared):
+            inputs, expected = arrays[:-1], int(saved[-1])
+            grads = prepared.replay(inputs, incoming, wanted, training, int(seed), expected)
+        else:
+            grads = prepared.backward(None, incoming, arrays, wanted, training)
+        return [as_tensor(grad) for grad in grads if grad is not None]
 
 
 def spread(grads: Sequence[Tensor], wanted: Sequence[bool]) -> list[Any]:

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from ophost import Array, GradientError
 from ophost.bridge import Prepared, Recipe
-from ophost_torch import eager, library, pure, transforms
+from ophost_torch import devices, eager, library, pure, transforms
 from ophost_torch.library import PLAIN_TYPES
 from ophost_torch.refusals import FORWARD_MODE
 from ophost_torch.tensors import NUMPY_DTYPES, as_arrays, check_supported, layout_of, prepare
@@ -51,12 +51,13 @@ def _run_eagerly(
     arrays: list[Array],
     training: bool | None,
     flags: list[bool],
+    recorded: Any = eager.Recorded,
 ) -> Any:
     if True in flags and is_grad_enabled():
         training = training is None or training
         wanted = [*map(bool.__and__, flags, prepared.differentiable)]
         if True in wanted:
-            result = eager.Recorded.apply((prepared, training, wanted, arrays), *tensors)  # type: ignore[no-untyped-call]
+            result = recorded.apply((prepared, training, wanted, arrays), *tensors)
             return result if prepared.visible == 1 else list(result)
     outputs = eager.forward(prepared, tensors, arrays, bool(training))[0]
     return outputs[0] if prepared.visible == 1 else outputs
@@ -77,7 +78,9 @@ def _run_any(recipe: Recipe, given: Sequence[Tensor], training: bool | None) -> 
         result = outputs[0] if prepared.visible == 1 else outputs
     else:
         flags = [tensor.requires_grad for tensor in tensors]
-        result = _run_eagerly(prepared, tensors, as_arrays(tensors), training, flags)
+        with devices.placed(prepared, tensors) as there:
+            recorded = eager.Recorded if there is prepared else eager.RecordedOnDevice
+            result = _run_eagerly(there, tensors, as_arrays(tensors), training, flags, recorded)
     for index in range(prepared.arguments, len(tensors)):
         if tensors[index] is not given[index]:
             pure.store_states([given[index]], [tensors[index]])
@@ -90,7 +93,8 @@ def _has_tangent(tensor: Tensor) -> bool:
 
 def widened(tensors: Sequence[Tensor]) -> list[Tensor]:
     """The tensors, with float32 for bfloat16, and under autocast for float16."""
-    narrow = (torch.bfloat16, torch.float16 if torch.is_autocast_enabled("cpu") else None)
+    is_autocast = torch.is_autocast_enabled("cuda" if tensors and tensors[0].is_cuda else "cpu")
+    narrow = (torch.bfloat16, torch.float16 if is_autocast else None)
     return [tensor.float() if tensor.dtype in narrow else tensor for tensor in tensors]
 
 

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, from_numpy
+from torch.utils.dlpack import from_dlpack
 
 from ophost import Array, DeviceError, DType, DTypeError
 from ophost.bridge import Prepared, Recipe
+from ophost_torch import devices
 
 _NAMES = "float32 float64 float16 uint8 int32 int8 int64 bool int16 uint16 uint32 uint64"
 NUMPY_DTYPES: dict[torch.dtype, DType] = {getattr(torch, n): np.dtype(n) for n in _NAMES.split()}
@@ -22,8 +24,9 @@ def as_arrays(tensors: Iterable[Tensor]) -> list[Array]:
     for tensor in tensors:  # a comprehension would cost a function call
         try:
             arrays.append(tensor.numpy())
-        except RuntimeError:  # it requires a gradient, or is a negated view; forcing is slower
-            arrays.append(tensor.numpy(force=True))
+        except (RuntimeError, TypeError):  # it needs a gradient, is negated, or is on a device
+            is_cpu = devices.context_of(tensor).is_cpu
+            arrays.append(tensor.numpy(force=True) if is_cpu else devices.shared(tensor))
     return arrays
 
 
@@ -32,11 +35,13 @@ def as_tensor(array: Array) -> Tensor:
         return from_numpy(array)
     except ValueError:  # NumPy calls a reversed axis of length one contiguous
         return from_numpy(array.copy())
+    except TypeError:  # it is on a device
+        return from_dlpack(array)
 
 
 def check_supported(name: str, tensor: Tensor) -> None:
-    if tensor.device.type not in ("cpu", "meta"):
-        raise DeviceError(f"{name}: an input is on {tensor.device}, not the CPU. Use cpu().")
+    if tensor.device.type not in ("cpu", "cuda", "meta"):
+        raise DeviceError(f"{name}: an input is on {tensor.device}, not the CPU or CUDA.")
     if tensor.layout is not torch.strided or tensor.is_nested:
         kind = "nested" if tensor.is_nested else tensor.layout
         raise DTypeError(f"{name}: an input is {kind}, but should be an ordinary dense tensor")

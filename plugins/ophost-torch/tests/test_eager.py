@@ -231,8 +231,8 @@ def test_bad_input_is_named(call, error, text):
 
 
 def test_another_device_is_named():
-    with torch._subclasses.FakeTensorMode(), pytest.raises(ophost.DeviceError, match=r"sq: .*cuda"):
-        ops.sq(torch.empty(2, device="cuda"))
+    with torch._subclasses.FakeTensorMode(), pytest.raises(ophost.DeviceError, match=r"sq: .*xpu"):
+        ops.sq(torch.empty(2, device="xpu"))
 
 
 def test_backward_runs_on_the_host_of_forward_and_off_its_tape():
