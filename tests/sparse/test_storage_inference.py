@@ -153,3 +153,16 @@ def test_a_composite_passes_sparse_arrays_to_the_operators_inside():
     bound = sym.abs(sym.twice_squared(sym.var("x"))).bind(None, {"x": csr()})
     for result in (nd.twice_squared(csr()), bound.forward()[0], bound.outputs[0]):
         assert result.data.asnumpy().tolist() == [8, 18]
+
+
+def test_check_op_finds_a_sparse_kernel_that_disagrees(host):
+    class StaysSparse:
+        def infer_storage_type(self, in_stype):
+            return in_stype, in_stype, []
+
+        def forward_sparse(self, data, *, call):
+            return data.with_data(call.dense(data.data))
+
+    host.register(ophost.Kernel("cos", StaysSparse, stypes=["csr"]))
+    with pytest.raises(ophost.testing.CheckError, match="stored as csr"):
+        ophost.testing.check_op("cos")

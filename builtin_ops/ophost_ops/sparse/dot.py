@@ -39,14 +39,15 @@ def _product(call: Call, matrix: Csr, table: Array | RowSparse, is_transposed: b
     if not is_transposed:
         values, picks = _stored_rows(table, matrix.indices)
         return sum_rows(call, values, matrix.indptr, picks, matrix.data)
+    if isinstance(table, RowSparse):  # whose missing rows bring no row to the result
+        matrix, table = matrix if table.is_full else matrix.take(table.indices), table.data
     groups, rows = matrix.derived(_columns)
-    values, picks = _stored_rows(table, rows)
-    sums = sum_rows(call, values, groups.starts, picks, matrix.data, groups.order)
+    sums = sum_rows(call, table, groups.starts, rows, matrix.data, groups.order)
     return RowSparse(sums, groups.keys, (matrix.shape[1], *table.shape[1:]))
 
 
 def _as_dense(array: Any) -> Array:
-    return array if isinstance(array, np.ndarray) else array.todense()  # type: ignore[no-any-return]
+    return array if isinstance(array, np.ndarray) else array.todense()
 
 
 def _flipped(array: Any) -> Array:

@@ -137,7 +137,7 @@ def _spread(array: Array, like: Any) -> Any:
 
 @sparse_kernel("elemwise_mul")
 class Multiply:
-    """The product stores only what every sparse factor does."""
+    """The product is sparse if a factor is."""
 
     def infer_storage_type(self, in_stype: Any) -> Any:
         kinds = set(in_stype) - {"default"}
@@ -149,9 +149,11 @@ class Multiply:
         if isinstance(lhs, np.ndarray):
             return rhs.with_data(call.dense(_spread(lhs, rhs), rhs.data))
         keys = lhs.keys()
-        places = rhs.find(keys)
-        both = places >= 0
-        return lhs.with_keys(keys[both], call.dense(lhs.data[both], rhs.data[places[both]]))
+        if lhs.stype == "csr":
+            keys = keys[rhs.find(keys) >= 0]
+        else:  # as in MXNet, where the stored rows decide what a lazy update changes
+            keys = np.union1d(keys, rhs.keys())
+        return lhs.with_keys(keys, call.dense(lhs.values_at(keys), rhs.values_at(keys)))
 
 
 def _stretches_only_rhs(op: Any, shapes: Any) -> bool:

@@ -24,6 +24,7 @@ from ophost.runtime.dtypes import Array, DType
 class _Contents:
     """A sparse array's value. It hangs on the storage, as all views must see it replaced."""
 
+    is_spare = False  # a gradient that nothing else holds, so that it can be taken over
     matrix: Any = None  # the SciPy matrix that shares the value's `data`
     shared: Array | None = None  # what that matrix's `data` was when its indices were read
 
@@ -65,7 +66,9 @@ class BaseSparseNDArray(NDArray):
                 f"the SciPy matrix that shares this array has become {value.dtype} {value.shape}"
             )
         # A view of our own, since the user may give theirs another shape or dtype in place.
-        contents = _Contents(value.with_data(np.require(value.data, requirements="CA").view()))
+        contents = _Contents(
+            value.with_data(np.require(value.data, requirements=["C", "A"]).view())
+        )
         contents.matrix, contents.shared = matrix, matrix.data
         self._storage.expose(contents.value.data)
         self._storage.sparse = contents

@@ -92,7 +92,7 @@ class SparseData:
 
     def todense(self) -> Array:
         """A new dense array. Raises `AllocationError` if it cannot fit in memory."""
-        dense = spec_of(self.shape, self.dtype, CPU).zeros()
+        dense: Array = spec_of(self.shape, self.dtype, CPU).zeros()
         dense[self.positions()] = self.data
         return dense
 

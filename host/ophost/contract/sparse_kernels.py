@@ -145,7 +145,8 @@ class ArrayKernel:
             return _stored_as(self._dense._accept_gradient(index, results), spec)._read_only()
         name = self._dense.names.arguments[index]
         grad = _accepted(results, index, spec, f"the gradient of {name}")
-        grad._storage.is_spare = grad.stype != "default"
+        if grad.stype != "default":
+            grad._storage.sparse.is_spare = True
         return grad._read_only()
 
 

@@ -36,12 +36,13 @@ def added(first: NDArray, second: NDArray) -> NDArray:
     # Into new memory, as either may also be another array's gradient.
     if type(first) is not NDArray and first.stype == second.stype != "default":
         result: NDArray = wrap(first._value.plus(second._value)._trusted(), first.context)
+        result._storage.sparse.is_spare = True
     else:
         spec = second._spec.stored_as("default") if type(first) is not NDArray else first._spec
         result = NDArray(spec.empty(), spec, Storage())
         with np.errstate(all="ignore"):
             np.add(first._data, second._data, out=result._data)
-    result._storage.is_spare = True
+        result._storage.is_spare = True
     return result._read_only()
 
 
@@ -100,8 +101,8 @@ def _store_in_sparse(array: Any, request: str, gradient: Any) -> None:
         if gradient is None:
             if request == "write":
                 array._assign(0)
-        elif gradient._spec is array._spec and gradient._storage.is_spare:
-            gradient._storage.is_spare = False  # it may be another array's gradient too
+        elif gradient._spec is array._spec and gradient._storage.sparse.is_spare:
+            gradient._storage.sparse.is_spare = False  # it may be another array's gradient too
             array._replace(gradient._value)
         else:
             array._assign(gradient)

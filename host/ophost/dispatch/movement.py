@@ -114,7 +114,7 @@ def _record_selection(array: NDArray, key: Any, result: NDArray) -> NDArray:
     spec, items = array._spec, _private_key(key)
 
     def scatter(grad: Array) -> Array:
-        total = spec.zeros()
+        total: Array = spec.zeros()
         if indexing.is_basic(items):
             total[items] = grad.reshape(np.shape(total[items]))
         else:

@@ -22,6 +22,7 @@ from ophost.testing.crashes import explained
 from ophost.testing.gradient import check_gradients
 from ophost.testing.leaks import check_leaks
 from ophost.testing.lopsided import check_lopsided
+from ophost.testing.sparse import check_sparse
 from ophost.testing.subject import CheckError, Result, Subject, upload
 from ophost.testing.writes import check_writes
 
@@ -104,6 +105,7 @@ def _check_sample(subject: Subject) -> Result:
     _check_empty(subject)
     _check_dtypes(subject)
     _check_kernels(subject)
+    check_sparse(subject)
     return result
 
 

@@ -80,6 +80,9 @@ class Subject:
         specs = [array._spec for array in upload(self.inputs)]
         return self.operator.make_plan(self.sample.params, specs, CPU)
 
+    def uploaded(self) -> list[NDArray]:
+        return upload(self.inputs)
+
     def on(self, inputs: Sequence[Array]) -> "Subject":
         return Subject(self.operator, self.sample, inputs)
 
@@ -130,7 +133,7 @@ class Subject:
     ) -> Result:
         """Run forward, `between` and backward, with gradient arrays that hold `start` before."""
         requests = dict.fromkeys(self.varied, "write") if requests is None else requests
-        arrays = upload(self.inputs)
+        arrays = self.uploaded()
         for index, request in requests.items():
             arrays[index].attach_grad(request)
             if arrays[index].grad is not None:
