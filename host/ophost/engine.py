@@ -117,7 +117,7 @@ def _push(fn: Any, read: Uses, write: Uses, priority: Any, prop: str, is_async: 
         raise InputError(f"fn should be a function, but is a {type(fn).__name__}")
     if not isinstance(prop, str) or prop not in PROPERTIES:
         raise ParameterError(f"prop should be one of {', '.join(PROPERTIES)}, but is {prop!r}")
-    if not isinstance(priority, int | numbers.Integral):
+    if not isinstance(priority, (int, numbers.Integral)):
         raise ParameterError(f"priority should be an integer, but is {priority!r}")
     uses = dict.fromkeys(_variables(read), False) | dict.fromkeys(_variables(write), True)
     function, rank = functools.partial(call_to_end, fn), rank_of(prop, int(priority))
@@ -125,7 +125,7 @@ def _push(fn: Any, read: Uses, write: Uses, priority: Any, prop: str, is_async: 
 
 
 def _variables(uses: Any) -> list[Variable]:
-    is_one = isinstance(uses, NDArray) or not isinstance(uses, list | tuple | Iterable)
+    is_one = isinstance(uses, NDArray) or not isinstance(uses, (list, tuple, Iterable))
     return [_variable(each) for each in ([uses] if is_one else uses)]
 
 

@@ -153,6 +153,6 @@ _WAITING: dict[str, Any] = {
     "_assign": _assign,
     "_read_only": _read_only,
     "_rewrapped": _rewrapped,
-    "_data": property(_get_data, vars(NDArray)["_data"].__set__),  # last, for `_equip`'s test
+    "_data": property(_get_data, vars(NDArray)["_data"].__set__),  # on last and off first
 }
-_PLAIN = {name: vars(NDArray)[name] for name in _WAITING}
+_PLAIN = {name: vars(NDArray)[name] for name in reversed(_WAITING)}

@@ -8,6 +8,8 @@ from typing import Any
 from ophost.errors import ContractError
 from ophost.runtime.tasks import Task, running
 
+_unsettled: dict[int, int] = {}  # for each callback's id, the thread that pushed its task
+
 
 class Completion:
     """Call it once, from any thread: with nothing, or with the exception that ended the work.
@@ -22,6 +24,8 @@ class Completion:
         defer: Callable[[Callable[[], None]], None],
     ) -> None:
         self._task, self._unused, self._defer = task, [finish], defer
+        if task is not None:
+            _unsettled[id(self)] = task.thread
 
     def __call__(self, error: BaseException | None = None) -> None:
         if not isinstance(error, BaseException | None):
@@ -35,6 +39,7 @@ class Completion:
             finish = self._unused.pop()
         except IndexError:
             return False
+        _unsettled.pop(id(self), None)
         finish(error)
         return True
 
@@ -46,6 +51,7 @@ class Completion:
         return self.settle(error)
 
     def __del__(self) -> None:
+        _unsettled.pop(id(self), None)
         # Deferred, as the collector may run this while its thread holds the engine's lock.
         for finish in self._unused:
             error = ContractError("on_complete was dropped without having been called")
@@ -54,6 +60,8 @@ class Completion:
 
 def task_to_complete() -> Task | None:
     """The task whose callback this thread has in hand. Waiting for it would never end."""
+    if not {*list(_unsettled.values())} - {threading.get_ident()}:
+        return None  # looking at a frame's variables keeps their values alive
     frame: Any = sys._getframe(1)
     while frame is not None:
         if not frame.f_globals.get("__name__", "").startswith("ophost."):

@@ -1,6 +1,7 @@
 """The dependency engine: a task starts once the earlier ones that it conflicts with have ended."""
 
 import atexit
+import contextlib
 import functools
 import os
 import sys
@@ -22,6 +23,7 @@ _EXIT_PATIENCE = 3.0  # and the exit for a callback, while no function is runnin
 class Engine:
     def __init__(self) -> None:
         self._count = 0
+        self._is_abandoned = False
         self._reset()
 
     def _reset(self) -> None:
@@ -318,27 +320,46 @@ class Engine:
         for task in lost:
             task.has_ended = task.is_finished = True
 
+    def before_exit(self) -> None:
+        """Runs while thread pools still take work. A multiprocessing child gets no later chance."""
+        multiprocessing = sys.modules.get("multiprocessing")
+        if multiprocessing and multiprocessing.parent_process():
+            self.at_exit()
+        else:
+            self._finish_queue()
+
     def at_exit(self) -> None:
-        """Finish the queue, unless Ctrl-C ended the program, and report what nobody has seen."""
-        is_interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-        while self._tasks and not is_interrupted:
-            with self.lock:
-                state = self._count, len(self._tasks)
-                first = next(iter(self._tasks), None)
-            if first is None or self._join(first, None, _EXIT_PATIENCE):
-                continue
-            workers = self._workers
-            if workers.busy <= workers.parked and state == (self._count, len(self._tasks)):
-                message = "ophost: the function queued at {}:{} never called on_complete"
-                print(message.format(*first.origin), file=sys.stderr)
-                break
+        if stuck := self._finish_queue():
+            message = "ophost: the function queued at {}:{} never called on_complete"
+            print(message.format(*stuck.origin), file=sys.stderr)
         for failure in list(self._unseen):
             print("ophost: nobody waited for queued work that failed:", file=sys.stderr)
             traceback.print_exception(failure.error)
 
+    def _finish_queue(self) -> Task | None:
+        """Wait for all work, unless Ctrl-C ended the program. Returns a task that it gave up on."""
+        ending = None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+        self._is_abandoned |= isinstance(ending, KeyboardInterrupt)
+        while not self._is_abandoned:
+            with self.lock:
+                state = self._count, len(self._tasks)
+                first = next(iter(self._tasks), None)
+            if first is None:
+                break
+            self._is_abandoned = True  # stays so if Ctrl-C ends this wait
+            has_ended, self._is_abandoned = self._join(first, None, _EXIT_PATIENCE), False
+            is_idle = self._workers.busy <= self._workers.parked
+            if not has_ended and is_idle and state == (self._count, len(self._tasks)):
+                return first
+        return None
+
 
 ENGINE = Engine()
 atexit.register(ENGINE.at_exit)
+with contextlib.suppress(RuntimeError):  # the exit has begun
+    import concurrent.futures.thread  # noqa: F401  # registers first, so its pools shut down later
+
+    threading._register_atexit(ENGINE.before_exit)  # type: ignore[attr-defined]
 os.register_at_fork(
     before=ENGINE.before_fork,
     after_in_parent=lambda: ENGINE.lock.release(),
