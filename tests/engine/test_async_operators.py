@@ -3,13 +3,14 @@
 import asyncio
 import functools
 import operator
+import random
 import threading
 
 import numpy as np
 import pytest
 
 import ophost
-from ophost import autograd, nd, sym
+from ophost import autograd, bridge, nd, sym
 from ophost.testing import check_op
 from support import classic, listed, square_backward, square_forward, variable
 
@@ -120,10 +121,15 @@ def test_eight_branches_of_a_depth_first_graph_overlap(define):
 
 
 @every_style
-def test_the_checker_and_numpy_callers_run_it(define):
+def test_the_checker_and_the_bridge_run_it(define):
     define(lambda: None)
     check_op("square_later", ophost.Sample("matrix", [np.arange(6.0).reshape(2, 3)]))
     assert nd.square_later(np.array([3.0])).tolist() == [9]
+    recipe, inputs = bridge.arrange("square_later", (np.array([3.0]),), {}, (np.ndarray,))
+    prepared = recipe.prepare(tuple((x.shape, x.dtype) for x in inputs))
+    outputs, state = prepared.forward(inputs, True, [True])
+    grads = prepared.backward(state, [np.ones(1)], prepared.needed(inputs, outputs), [True], True)
+    assert (outputs[0].tolist(), grads[0].tolist()) == ([9], [6])
 
 
 @every_style
@@ -311,3 +317,52 @@ def test_an_observer_sees_the_work_on_its_own_thread(checked, host):
     host.add_observer(Threads())
     nd.checked(nd.array([1])).wait_to_read()
     assert events == [("checked", True)]
+
+
+def test_a_seed_gives_the_same_numbers_whichever_call_runs_first():
+    @ophost.register("noise")
+    class Noise(ophost.ArrayOp):
+        async def forward(self, data, *, call):
+            turns[int(data[0])].wait()
+            return call.rng.random(1, np.float32)
+
+    runs = []
+    for order in ((0, 1), (1, 0)):
+        ophost.random.seed(7)
+        turns = threading.Event(), threading.Event()
+        results = [nd.noise(nd.array([n])) for n in (0, 1)]
+        for n in order:
+            turns[n].set()
+            results[n].wait_to_read()
+        runs.append([*map(listed, results)])
+    assert runs[0] == runs[1]
+    assert runs[0][0] != runs[0][1]
+
+
+@every_style
+@pytest.mark.filterwarnings("ignore:.*dense")
+def test_sparse_inputs_and_gradients_are_made_dense(define):
+    define(lambda: None)
+    x, table = nd.array([[0, 3]]).tostype("csr"), variable([[1], [2]])
+    assert listed(nd.square_later(x)) == [[0, 9]]
+    with autograd.record():
+        rows = nd.square_later(table)
+        y = nd.Embedding(nd.array([1]), rows, input_dim=2, output_dim=1, sparse_grad=True)
+    y.backward()
+    assert listed(table.grad) == [[0], [4]]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_random_graph_gives_what_it_gives_with_inline_operators(seed):
+    def results(exec_type):
+        classic("sq", square_forward, square_backward, exec_type=exec_type)
+        rng, values = random.Random(seed), [sym.var("x")]
+        for _ in range(30):
+            a, b = rng.choice(values), rng.choice(values)
+            values.append(rng.choice([sym.sq(a), sym.sq(b), (a + b) / 2, a * b, a.reshape((2,))]))
+        executor = sym.Group(values[::-4]).simple_bind(ophost.cpu(), x=(2,))
+        outputs = executor.forward(True, x=nd.array([0.99, -0.9]))
+        executor.backward()
+        return np.array([*map(listed, (*outputs, executor.grad_dict["x"]))])
+
+    np.testing.assert_allclose(results("async"), results("sync"), rtol=1e-5)

@@ -14,6 +14,7 @@ from ophost.registry.resolved import ResolvedOperator
 from ophost.runtime.context import Context
 from ophost.runtime.engine import ENGINE
 from ophost.runtime.modes import ModeScope
+from ophost.runtime.streams import current_streams, private_streams
 from ophost.runtime.tasks import Task, Variable, rank_of
 
 
@@ -145,9 +146,12 @@ class QueuedPlan(Plan):
         read: Sequence[NDArray],
         written: Sequence[NDArray],
     ) -> None:
+        # Or the threads' timing would decide which call got which numbers. Spawning draws none.
+        seed = int(current_streams()[self.ctx].spawn(1)[0].integers(2**63))
+
         def run() -> None:
             try:
-                with ModeScope(False, is_train):
+                with ModeScope(False, is_train), private_streams(seed):
                     work()
             except Exception as error:
                 blame(error, self.name, step)
