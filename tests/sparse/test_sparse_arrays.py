@@ -109,6 +109,12 @@ def test_a_malformed_array_is_named_and_reaches_no_kernel(fault, parts, tmp_path
         x.check_format(full_check=False)
 
 
+@pytest.mark.parametrize("make", [scipy.sparse.csr_matrix, scipy.sparse.csc_array])
+def test_a_malformed_scipy_matrix_is_refused(make):
+    with pytest.raises(SparseFormatError, match="index error"):
+        nd.array(make(([1.0], [10**9], [0, 1, 1]), shape=(2, 2)))
+
+
 def test_values_are_shared_with_scipy_both_ways():
     matrix = scipy.sparse.csr_matrix(MATRIX)
     shared, copied = nd.sparse.csr_matrix(matrix), nd.array(matrix)

@@ -23,6 +23,11 @@ def _columns(matrix: Csr) -> _Columns:
     return _Columns(groups, matrix.positions()[0].take(groups.order))
 
 
+def _owners(matrix: Csr) -> Array:
+    starts = matrix.derived(_columns).groups.starts
+    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+
+
 def _stored_rows(table: Array | RowSparse, picks: Array) -> tuple[Array, Array]:
     """The table as a dense one, and where the picked rows are in that."""
     if isinstance(table, np.ndarray):
@@ -42,7 +47,9 @@ def _product(call: Call, matrix: Csr, table: Array | RowSparse, is_transposed: b
     if isinstance(table, RowSparse):  # whose missing rows bring no row to the result
         matrix, table = matrix if table.is_full else matrix.take(table.indices), table.data
     groups, rows = matrix.derived(_columns)
-    sums = sum_rows(call, table, groups.starts, rows, matrix.data, groups.order)
+    is_scattered = math.prod(table.shape[1:]) < 4 and len(rows) < 8 * len(groups.keys)
+    owners = matrix.derived(_owners) if is_scattered else None
+    sums = sum_rows(call, table, groups.starts, rows, matrix.data, groups.order, owners)
     return RowSparse(sums, groups.keys, (matrix.shape[1], *table.shape[1:]))
 
 

@@ -104,7 +104,7 @@ OPH_EXPORT int64_t group_keys(const int64_t *keys, int64_t count, int64_t bound,
 }
 
 typedef struct {
-    const int64_t *starts, *picks, *order;
+    const int64_t *starts, *picks, *order, *owners;
     const void *weights;
     const char *table;
     char *out;
@@ -122,12 +122,13 @@ typedef struct {
 
 /* out[i] is the sum of weight(k) * table[picks[k]], for k from starts[i] to starts[i + 1].
  * weight(k) is weights[order[k]], weights[k] without `order`, and 1 without `weights`.
+ * `owners`, which needs `order` and may be null, has the i of each k.
  * One task computes each sum, so no result depends on the threads. */
 OPH_EXPORT int sum_rows(const int64_t *starts, const int64_t *picks, const void *weights,
-                        const int64_t *order, const void *table, void *out, int64_t count,
-                        int64_t table_rows, int64_t width, int64_t element_bytes) {
+                        const int64_t *order, const int64_t *owners, const void *table, void *out,
+                        int64_t count, int64_t table_rows, int64_t width, int64_t element_bytes) {
     if (!count || !width) return OPH_OK;
-    Sums job = {starts, picks, order, weights, table, out, count, width * element_bytes};
+    Sums job = {starts, picks, order, owners, weights, table, out, count, width * element_bytes};
     int64_t bytes = (starts[count] + count) * (job.row_bytes + 16);
     job.height = 4 * TASK_BYTES / (bytes / count) + 1;
     job.is_far = table_rows * job.row_bytes > CACHED;

@@ -65,8 +65,12 @@ def sum_rows(
     picks: Array,
     weights: Array | None = None,
     order: Array | None = None,
+    owners: Array | None = None,
 ) -> Array:
-    """Sum `weights[order[k]] * table[picks[k]]` over each run of `k` between two `starts`."""
+    """Sum `weights[order[k]] * table[picks[k]]` over each run of `k` between two `starts`.
+
+    `owners`, the run of each `k`, makes very short runs of narrow rows quicker.
+    """
     if table.dtype == np.float16:
         wide = None if weights is None else widened(weights)
         with np.errstate(over="ignore"):
@@ -82,5 +86,5 @@ def sum_rows(
         return sums.astype(table.dtype).reshape(count, *row_shape)
     out = new_rows(call, count, row_shape, table.dtype)
     sizes = count, len(table), math.prod(row_shape), table.itemsize
-    _LIBRARY.sum_rows(starts, picks, weights, order, table, out, *sizes)
+    _LIBRARY.sum_rows(starts, picks, weights, order, owners, table, out, *sizes)
     return out

@@ -92,7 +92,8 @@ def _is_sparse(source: Any) -> bool:
 
 
 def _indices(source: Any) -> Array:
-    given = _values(source, getattr(source, "dtype", np.int64 if _are_integers(source) else float))
+    is_list = not hasattr(source, "dtype")
+    given = _values(source, (np.int64 if _are_integers(source) else float) if is_list else None)
     if given.dtype.kind == "f" and not ((np.abs(given) < np.float64(2**63)).all()):
         raise DataError(f"indices should be finite numbers, but are {given}")
     return given.astype(np.int64, copy=False)

@@ -212,6 +212,8 @@ class Csr(SparseData):
     def from_scipy(cls, matrix: Any) -> Self:
         """From any SciPy matrix. `data` is its own, if it is CSR, sorted and without repeats."""
         _check_matrix(matrix.shape)
+        if matrix.format == "csc":
+            cls.from_scipy(matrix.T)  # a check, as SciPy would convert it without one
         matrix = matrix.tocsr()
         data, indices, indptr = matrix.data, matrix.indices.astype(np.int64), matrix.indptr
         own = cls(data, indices, indptr.astype(np.int64), matrix.shape)
