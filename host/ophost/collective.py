@@ -21,6 +21,7 @@ __all__ = [
     "all_reduce",
     "alone",
     "current_job",
+    "is_alone",
     "join",
     "num_ranks",
     "rank",
@@ -77,8 +78,13 @@ def join(job: Job) -> None:
     _joined = job
 
 
+def is_alone() -> bool:
+    """Whether this is within an `alone` block."""
+    return _is_alone.get()
+
+
 def current_job() -> Job:
-    return _SINGLE if _is_alone.get() else _joined
+    return _SINGLE if is_alone() else _joined
 
 
 def rank() -> int:
@@ -107,7 +113,7 @@ def all_reduce(values: Any, name: str = "all_reduce") -> Array:
 
 
 def alone() -> contextlib.AbstractContextManager[None]:
-    """Within this block, operators see a job of one rank and send nothing."""
+    """Within this block, operators and modules see a job of one rank and send nothing."""
     return _setting(_is_alone)
 
 

@@ -17,6 +17,7 @@ from ophost.training import metric as metrics
 from ophost.training import padding
 from ophost.training.batches import as_batch, described, start_again
 from ophost.training.initializer import Uniform
+from ophost.training.rank_sync import RankSync
 
 DEFAULT_INITIALIZER = Uniform(0.01)
 DEFAULT_OPTIMIZER_PARAMS = (("learning_rate", 0.01),)
@@ -26,8 +27,12 @@ class NotReadyError(OphostError, RuntimeError):
     """A module lacks something that an earlier step should have given it."""
 
 
+def _listed(callbacks: Any) -> list[Any]:
+    return list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
+
+
 def _call(callbacks: Any, *arguments: Any) -> None:
-    for callback in callbacks if isinstance(callbacks, list | tuple) else [callbacks]:
+    for callback in _listed(callbacks):
         callback(*arguments)
 
 
@@ -219,13 +224,16 @@ class BaseModule:
                 force_init=force_init,
             )
         self.init_optimizer(kvstore=kvstore, optimizer=optimizer, optimizer_params=optimizer_params)
+        if sync := self._rank_sync():
+            epoch_end_callback = sync.without_repeated_saves(_listed(epoch_end_callback or []))
 
         for epoch in range(begin_epoch, num_epoch):
             start, nbatch = time.perf_counter(), -1
             eval_metric.reset()
             source = first_epoch if epoch == begin_epoch else train_data
             with self._epoch(source, epoch, progress) as batches:
-                for nbatch, data_batch in enumerate(map(as_batch, batches)):
+                own: Iterable[Any] = map(as_batch, batches)
+                for nbatch, data_batch in enumerate(sync.in_step(own, self._step) if sync else own):
                     self.prepare(data_batch, sparse_row_id_fn=sparse_row_id_fn)
                     self._train_on(data_batch, eval_metric, monitor)
                     if batch_end_callback:
@@ -246,6 +254,16 @@ class BaseModule:
                 scores = self.score(eval_data, validation_metric, None, *callbacks, epoch=epoch)
                 self._log(epoch, "Validation", scores)
             start_again(train_data)
+        if sync:
+            sync.finish()
+
+    def _rank_sync(self) -> RankSync | None:
+        """What keeps this module in step with other ranks, if there are any."""
+        return None
+
+    def _step(self, batch: Any) -> None:
+        self.forward_backward(batch)
+        self.update()
 
     def _bind_to(self, train_data: Any, force_rebind: bool) -> Iterable[Any]:
         """Bind for training, and give the batches of the first epoch."""
@@ -277,8 +295,7 @@ class BaseModule:
     def _train_on(self, batch: Any, metric: Any, monitor: Any) -> None:
         if monitor is not None:
             monitor.tic()
-        self.forward_backward(batch)
-        self.update()
+        self._step(batch)
         self.update_metric(metric, batch.label)
         if monitor is not None:
             monitor.toc_print()

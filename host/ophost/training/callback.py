@@ -1,6 +1,7 @@
 """Functions for `Module.fit` to call after each batch or epoch. They report through `logging`."""
 
 import logging
+import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,12 @@ def _is_due(epoch: int, period: int) -> bool:
     return (epoch + 1) % max(1, int(period)) == 0
 
 
+def _saving_to(prefix: PathLike, callback: Callable[..., None]) -> Callable[..., None]:
+    """Of the ranks whose callbacks have the same prefix, `fit` lets only the first one write."""
+    vars(callback)["checkpoint_prefix"] = os.path.abspath(prefix)
+    return callback
+
+
 def do_checkpoint(prefix: PathLike, period: int = 1) -> Callable[..., None]:
     """Save the symbol and the weights after every `period` epochs, numbered from 1."""
 
@@ -28,7 +35,7 @@ def do_checkpoint(prefix: PathLike, period: int = 1) -> Callable[..., None]:
         if _is_due(epoch, period):
             save_checkpoint(prefix, epoch + 1, symbol, arg_params, aux_params)
 
-    return callback
+    return _saving_to(prefix, callback)
 
 
 def module_checkpoint(
@@ -40,7 +47,7 @@ def module_checkpoint(
         if _is_due(epoch, period):
             mod.save_checkpoint(prefix, epoch + 1, save_optimizer_states)
 
-    return callback
+    return _saving_to(prefix, callback)
 
 
 def _read(metric: Any, then_reset: bool) -> list[tuple[str, float]]:

@@ -24,6 +24,7 @@ from ophost.training.base_module import (
 )
 from ophost.training.batches import DataDesc, as_batch, as_descs
 from ophost.training.first_weights import first_weights
+from ophost.training.rank_sync import RankSync
 from ophost.training.replicas import Replicas
 from ophost.training.weight_update import WeightUpdate
 
@@ -158,6 +159,7 @@ class Module(BaseModule):
         return self._weight_update
 
     _optimizer = property(lambda self: self._update.optimizer)
+    _kvstore = property(lambda self: self._update.kvstore)
     _updater = property(lambda self: self._update.updater)
     _param_names = property(lambda self: self._exec_group.param_names)
     _arg_params = property(lambda self: self.get_params()[0])
@@ -302,6 +304,9 @@ class Module(BaseModule):
         """Share the optimizer, and its states, of a module with the same weights."""
         self._weight_update, self.optimizer_initialized = shared_module._update, True
 
+    def _rank_sync(self) -> RankSync | None:
+        return self._weight_update.sync if self._weight_update else None
+
     def install_monitor(self, mon: Any) -> None:
         """Call `mon.install(executor)` for each context."""
         for executor in self._exec_group.execs:
@@ -332,7 +337,9 @@ class Module(BaseModule):
                 f"the batch gave no {', '.join(self._unfed_labels)}. Its labels are taken as "
                 f"{self._fed_labels}: see the iterator's label_name and the module's label_names."
             )
-        self._exec_group.backward([out_grads] if hasattr(out_grads, "shape") else out_grads)
+        replicas, update = self._exec_group, self._weight_update
+        with update.during_backward(replicas) if update else contextlib.nullcontext():
+            replicas.backward([out_grads] if hasattr(out_grads, "shape") else out_grads)
 
     def update(self) -> None:
         """Update the weights by the gradients of the last `backward`."""
