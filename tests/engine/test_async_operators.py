@@ -11,7 +11,7 @@ import pytest
 
 import ophost
 from ophost import autograd, bridge, nd, sym
-from ophost.testing import check_op
+from ophost.testing import SealedDevice, check_op
 from support import classic, listed, square_backward, square_forward, variable
 
 
@@ -366,3 +366,38 @@ def test_a_random_graph_gives_what_it_gives_with_inline_operators(seed):
         return np.array([*map(listed, (*outputs, executor.grad_dict["x"]))])
 
     np.testing.assert_allclose(results("async"), results("sync"), rtol=1e-5)
+
+
+@every_style
+@pytest.mark.filterwarnings("ignore:.*runs on the CPU")
+def test_it_runs_on_a_device_inside_a_subgraph(define, host):
+    define(meeting(2))
+    host.register(ophost.Device("sealed", SealedDevice))
+    device, data = ophost.Context("sealed"), sym.var("data")
+    block = ophost.subgraph("block", sym.square_later(data) + sym.square_later(data))
+    x = nd.array([3], device)
+    x.attach_grad()
+    with autograd.record():
+        y = block(x)
+    y.backward()
+    assert (y.context, listed(y), listed(x.grad)) == (device, [18], [12])
+
+
+def test_a_cross_device_copy_goes_between_devices_and_the_cpu(host):
+    def forward(self, is_train, req, in_data, out_data, aux):
+        out_data[0][:] = in_data[0]
+
+    def backward(self, req, out_grad, in_data, out_data, in_grad, aux):
+        in_grad[0][:] = out_grad[0] * 2
+
+    host.register(ophost.Device("sealed", SealedDevice))
+    device = ophost.Context("sealed")
+    members = {"infer_context": lambda self, in_ctx: device if in_ctx[0].is_cpu else ophost.cpu()}
+    classic("across", forward, backward, exec_type="cross_device_copy", **members)
+    x = variable([3])
+    with autograd.record():
+        there = nd.across(x)
+        back = nd.across(there)
+    back.backward()
+    assert (there.context, back.context) == (device, ophost.cpu())
+    assert (listed(back), listed(x.grad)) == ([3], [4])

@@ -28,7 +28,6 @@ def is_async(method: Any) -> bool:
     )
 
 
-@functools.lru_cache(maxsize=1024)
 def has_async_methods(cls: type) -> bool:
     return any(is_async(getattr(cls, name, None)) for name in ("forward", "backward"))
 

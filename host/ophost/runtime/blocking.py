@@ -37,7 +37,7 @@ class ResultCompletion(Completion):
         super().__init__(current_task(), finish, lambda errand: errand())
         self._results = results
 
-    def __call__(self, result: Any = None, error: BaseException | None = None) -> None:
+    def __call__(self, result: Any = None, error: BaseException | None = None) -> None:  # type: ignore[override]
         if isinstance(result, BaseException):
             result, error = None, result
         if not self._unused:
