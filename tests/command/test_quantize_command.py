@@ -21,7 +21,11 @@ def weight(command):
 
 @pytest.mark.parametrize(
     "words",
-    ["", "--input x=x.npy", "--input x=x.npz --calib-mode naive --dtype auto --batch-size 5"],
+    [
+        "",
+        "--input x=x.npy --channel-wise",
+        "--input x=x.npz --calib-mode naive --dtype auto --batch-size 5",
+    ],
 )
 def test_the_written_checkpoint_runs(command, weight, words):
     status, text = command("quantize", *FILES, "--output", "q", *words.split())

@@ -81,3 +81,33 @@ def test_pooling_and_flatten(rng):
             nd.contrib.quantized_pooling(*inputs, pool_type=rng.choice(["max", "avg"]), **params)
         with contextlib.suppress(OphostError):
             nd.contrib.quantized_flatten(*inputs)
+
+
+def test_add_concat_and_channels_last_pooling(rng):
+    for _ in range(ROUNDS):
+        shape = rng.integers(6, size=4) * [1, 1, 1, rng.choice([1, 17])]
+        inputs = levels(rng, shape), levels(rng, shape), *ends(rng, 2)
+        with contextlib.suppress(OphostError):
+            nd.contrib.quantized_elemwise_add(*inputs)
+        with contextlib.suppress(OphostError):
+            nd.contrib.quantized_concat(*inputs, dim=rng.integers(-5, 5))
+        params = window(rng, 2) | {"pooling_convention": rng.choice(["valid", "full"])}
+        with contextlib.suppress(OphostError):
+            nd.contrib.quantized_pooling(*inputs[1:4], layout="NHWC", **params)
+
+
+def test_fused_convolution(rng):
+    for _ in range(ROUNDS):
+        groups, reach = rng.choice([1, 1, 2, 19]), abs(rng.choice(VALUES[3:]))
+        params = window(rng, 2) | {"dilate": tuple(rng.choice([1, 1, 1, 2, 2**30], 2))}
+        channels, filters = rng.choice([0, 1, 1, 5]), groups * rng.choice([1, 1, 18])
+        if rng.random() < 0.3:
+            params, channels = {"kernel": (3, 3), "pad": (1, 1)}, 17
+        data = levels(rng, (rng.integers(3), groups * channels, *rng.integers(9, size=2)))
+        weight = levels(rng, (filters, channels, *params["kernel"]), "int8")
+        inputs = [data, weight, levels(rng, filters, "int8"), *ends(rng, 3)]
+        params |= {"num_filter": filters, "num_group": groups, "reach": reach}
+        with contextlib.suppress(OphostError):
+            out = nd._internal._fused_quantized_conv(*inputs, **params)[0]
+            params |= {"sum_type": "uint8", "sum_reach": abs(rng.choice(VALUES[3:]))}
+            nd._internal._fused_quantized_conv(*inputs, out, *ends(rng, 1), **params)

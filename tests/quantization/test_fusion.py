@@ -66,6 +66,16 @@ def test_each_kind_of_convolution(host, variant, dtype, shape, filters, params):
         assert_same(host, net, weights, 1.5 * images)
 
 
+@pytest.mark.parametrize("variant", mx.instruction_sets())
+@pytest.mark.parametrize("shape, filters, params", [LAYERS[i] for i in (1, 2, 6, 7)], ids=str)
+def test_a_range_for_each_filter(host, variant, shape, filters, params):
+    rng, net = np.random.default_rng(0), conv(sym.Variable("data"), filters, **params)
+    images = rng.normal(size=shape)
+    net, weights = quantized(net, images, rng, quantize_granularity="channel-wise")
+    with mx.instruction_set(variant):
+        assert_same(host, net, weights, images)
+
+
 def random_network(rng):
     """Every value is (2, 8, 6, 6), so that any can feed anything, any number of times."""
     values = [conv(sym.Variable("data"), 8)]
@@ -103,8 +113,10 @@ def test_random_networks(host, seed):
         "quantized_dtype": ["int8", "auto"][seed % 2],
         "quantize_mode": ["smart", "smart", "full"][seed % 3],
         "calib_mode": ["naive", "entropy", "naive", "naive", "none"][seed % 5],
+        "quantize_granularity": "channel-wise" if seed > 20 else "tensor-wise",
     }
     net, weights = quantized(random_network(rng), images, rng, **options)
+    assert net.simple_bind(mx.cpu(), "null", data=images.shape).outputs[0].dtype == np.float32
     assert_same(host, net, weights, images)
     internals = net.get_internals()
     shown = sym.Group([net, *(internals[int(i)] for i in rng.integers(len(internals), size=6))])

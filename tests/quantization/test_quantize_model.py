@@ -132,6 +132,23 @@ def test_batch_norm_folds_only_where_nothing_else_sees_the_change():
     assert_near(quantized, original)
 
 
+@pytest.mark.parametrize("mode", ["none", "naive"])
+def test_channel_wise_keeps_a_small_filter_beside_a_large_one(mode):
+    net = sym.FullyConnected(sym.Variable("data"), num_hidden=3, name="fc")
+    weight, bias = nd.array([[-1000, 0], [1, 2], [0, 0]]), nd.array([-500, 0.25, 1])
+    original, rows = (sym.relu(net), {"fc_weight": weight, "fc_bias": bias}, {}), np.eye(2)
+    options = {"calib_mode": mode, "calib_data": [rows], "quantized_dtype": "auto"}
+    net, weights, _ = quantize_model(*original, quantize_granularity="channel-wise", **options)
+    assert weights["fc_weight_quantize_max"].asnumpy().tolist() == [1000, 2, 0]
+    executor = net.simple_bind(mx.cpu(), "null", data=(2, 2))
+    executor.copy_params_from(weights)
+    sums = net.get_internals()["quantized_fc_output"].node
+    levels, _, high = sums.changed().eval(data=nd.array(rows), **weights)
+    values = levels.asnumpy() * (high.asscalar() / (2**31 - 1))
+    np.testing.assert_allclose(values, [[-1500, 1.25, 1], [-500, 2.25, 1]], rtol=0.01)
+    assert executor.forward(data=rows)[0].shape == (2, 3)
+
+
 def test_every_kind_of_batch():
     rows = np.arange(12.0).reshape(3, 4, 1) - 2
     kinds = [

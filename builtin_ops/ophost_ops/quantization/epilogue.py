@@ -11,7 +11,7 @@ from ophost_ops.quantization.levels import INT8, TOP_LEVEL, is_range
 from ophost_ops.quantization.product import LARGEST_SUM
 from ophost_ops.quantization.quantized_add import sum_factors
 
-_LARGEST_SCALE = 1e30  # any sum but 0 saturates long before
+_LARGEST_SCALE = 1e20  # any sum but 0 saturates long before
 
 
 class Narrowing(NamedTuple):
@@ -25,23 +25,16 @@ class Narrowing(NamedTuple):
         return -self.reach if self.dtype == INT8 else 0.0, self.reach
 
 
-class Epilogue(NamedTuple):
-    table: Array
-    half_levels: float  # how many of the product's make a value of 1
-
-
 @functools.lru_cache(maxsize=1024)
 def epilogue_of(
-    sum_level: float,
     level: float,
     product: Narrowing,
     total: Narrowing | None = None,
     residual_dtype: DType = INT8,
     residual_reach: float = 0.0,
-) -> Epilogue:
-    """The levels are those of the product's `Scaling`. `total` follows adding the residual."""
-    scale = _scale(level * LARGEST_SUM, product)
-    words = [*_words(scale * (sum_level / level) if level else 0.0, product)]
+) -> Array:
+    """`level` is that of the product's `Scaling`. `total` follows adding the residual."""
+    words = [*_words(_scale(level * LARGEST_SUM, product), product)]
     if total is None:
         words += [0.0, 0.0, 0.0, 0, 0, 0]
     else:
@@ -49,7 +42,7 @@ def epilogue_of(
         factors = sum_factors((product.dtype, residual_dtype), reaches)
         words += [*_words(_scale(sum(reaches), total), total), *factors]
         words.append(128 * (residual_dtype == INT8))
-    return Epilogue(np.frombuffer(struct.pack("6f3i", *words), np.int32), 2 * scale / (level or 1))
+    return np.frombuffer(struct.pack("6f3i", *words), np.int32)
 
 
 def _as_float32(reach: float) -> float:

@@ -9,7 +9,11 @@ from ophost import Array, FoldedForm, NodeView, QuantizedForm, Quantizer, Symbol
 _RELU = QuantizedForm(
     "_contrib_quantized_act", {"act_type": "relu"}, only_follows=True, ignores_negatives=True
 )
-_DENSE = QuantizedForm("_contrib_quantized_fully_connected", needs_requantize=True)
+_DENSE = QuantizedForm(
+    "_contrib_quantized_fully_connected",
+    needs_requantize=True,
+    channelwise_inputs=["weight", "bias"],
+)
 _ADD = QuantizedForm("_contrib_quantized_elemwise_add", needs_requantize=True, only_follows=True)
 _FLATTEN = QuantizedForm("_contrib_quantized_flatten", only_follows=True)
 _EMBEDDING = QuantizedForm("_contrib_quantized_embedding", float_inputs=["data"], only_follows=True)
@@ -18,7 +22,7 @@ _EMBEDDING = QuantizedForm("_contrib_quantized_embedding", float_inputs=["data"]
 def _convolution(prop: Any) -> QuantizedForm | None:
     if prop.layout is not None and prop.layout.endswith("C"):
         return None
-    return QuantizedForm("_contrib_quantized_conv", needs_requantize=True)
+    return _DENSE._replace(operator="_contrib_quantized_conv")
 
 
 def _pooling(prop: Any) -> QuantizedForm | None:

@@ -20,7 +20,6 @@ from ophost import (
 from ophost_ops.quantization.epilogue import Narrowing, epilogue_of
 from ophost_ops.quantization.layer import Layer
 from ophost_ops.quantization.levels import (
-    FLOAT32,
     INT8,
     LARGEST_FLOAT32,
     UINT8,
@@ -66,8 +65,8 @@ class FusedProduct(QuantizedProduct):
     def output_dtype(self, data: DType) -> DType:
         return np.dtype(self.sum_type or self.out_type)
 
-    def product_shapes(self, data: Shape, weight: Shape, output: Shape) -> Any:
-        inputs, outputs, states = super().product_shapes(data, weight, output)
+    def product_shapes(self, in_shape: Any, weight: Shape, output: Shape) -> Any:
+        inputs, outputs, states = super().product_shapes(in_shape, weight, output)
         if self.sum_type:
             inputs[-len(_RESIDUAL)] = output
         return inputs, outputs, states
@@ -83,20 +82,15 @@ class FusedProduct(QuantizedProduct):
     ) -> tuple[Array, ...]:
         layer, product, total = call.prepared
         *ends, residual, low, high = rest
-        sum_level, level, bias, large_bias = scaling_of(data, weight, bias, ends, call)
+        level, bias, factors = scaling_of(data, weight, bias, ends, call)
         if total is None:
-            table, half_levels = epilogue_of(sum_level, level, product)
+            table = epilogue_of(level, product)
         else:
             reach = magnitude(*read_range(low, high, "residual"))
-            table, half_levels = epilogue_of(
-                sum_level, level, product, total, residual.dtype, reach
-            )
-        offsets = None
-        if large_bias is not None:
-            offsets = (large_bias * half_levels).clip(-1e30, 1e30).astype(FLOAT32)
+            table = epilogue_of(level, product, total, residual.dtype, reach)
         out = call.output()
         if out.size:
-            layer.run(call, data, weight, bias, out, table, offsets, residual)
+            layer.run(call, data, weight, bias, out, table, factors, residual)
         return with_range(call, out, *(total or product).range())
 
 
@@ -117,7 +111,7 @@ class FusedConv(FusedProduct, QuantizedConv):
     def infer_shape(self, in_shape: Any) -> Any:
         data = in_shape[0]
         weight, (images, filters, *extents) = self.weight_and_output(self._channels_first(data))
-        return self.product_shapes(data, weight, (images, *extents, filters))
+        return self.product_shapes(in_shape, weight, (images, *extents, filters))
 
     def layer(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Layer:
         data, channels, groups = self._channels_first(in_shapes[0]), in_shapes[1][1], self.num_group

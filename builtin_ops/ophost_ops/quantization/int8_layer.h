@@ -34,7 +34,7 @@ typedef struct {
     const uint8_t *data, *residual;
     const int8_t *packed;
     const int32_t *bias;
-    const float *offsets; /* in half levels of the output, for a bias too large for the sums */
+    const float *factors; /* if given, each filter's sums are scaled before the bias is added */
     void *out;
     operand *staged;
     int32_t *reaches; /* for each step, how many bytes from the window's first it reads */
@@ -102,8 +102,8 @@ OPH_INLINE void multiply_span(int64_t count, int vectors, const int8_t *const *p
 typedef struct {
     const int8_t *weights;
     int64_t first, count;
-    words starts[TILE_VECTORS];
-    floats offsets[TILE_VECTORS];
+    words excess[TILE_VECTORS], starts[TILE_VECTORS]; /* from DATA_OFFSET; the bias less that */
+    floats factors[TILE_VECTORS];
 } Block;
 
 /* A packed block starts with the total of each filter's weights. */
@@ -111,9 +111,22 @@ static void open_block(const Job *job, int64_t index, int64_t first, int64_t cou
     const words *totals = (const words *)(job->packed + index * job->plan.block_bytes);
     *block = (Block){(const int8_t *)(totals + TILE_VECTORS), first, least(count, TILE_WIDTH)};
     if (job->bias) memcpy(block->starts, job->bias + first, 4 * block->count);
-    if (job->offsets) memcpy(block->offsets, job->offsets + first, 4 * block->count);
-    for (int v = 0; v < TILE_VECTORS; v++)
-        block->starts[v] -= (uint32_t)DATA_OFFSET(job->layer->is_signed) * totals[v];
+    if (job->factors) memcpy(block->factors, job->factors + first, 4 * block->count);
+    for (int v = 0; v < TILE_VECTORS; v++) {
+        block->excess[v] = (uint32_t)DATA_OFFSET(job->layer->is_signed) * totals[v];
+        block->starts[v] -= block->excess[v];
+    }
+}
+
+static void rescale(const Block *block, words (*sums)[TILE_VECTORS], int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
+            if (v * LANES >= block->count) break;
+            floats x = __builtin_convertvector((signed_words)(sums[i][v] - block->excess[v]), floats);
+            x *= block->factors[v];
+            sums[i][v] = (words)__builtin_convertvector(x, signed_words) + block->excess[v];
+        }
+    }
 }
 
 OPH_INLINE void finish_pixels(const Job *job, const Block *block, int64_t width, bool adds,
@@ -127,12 +140,12 @@ OPH_INLINE void finish_pixels(const Job *job, const Block *block, int64_t width,
             const int64_t lane = v * LANES, left = width - lane;
             if (left <= 0) break;
             signed_words levels = (signed_words)(sums[i][v] + block->starts[v]);
-            levels = narrow(levels, how.product, block->offsets[v]);
+            levels = narrow(levels, how.product);
             if (adds) {
                 signed_words other = load_levels(residual + at + lane, left, how.residual_flip);
                 other -= other == -128; /* as -127, so that the sum stays within int32 */
                 levels = levels * how.product_factor + other * how.residual_factor;
-                levels = narrow(levels, how.sum, (floats){0});
+                levels = narrow(levels, how.sum);
             }
             store_bytes(out + at + lane, levels, left);
         }
@@ -142,6 +155,7 @@ OPH_INLINE void finish_pixels(const Job *job, const Block *block, int64_t width,
 /* Write the outputs of `count` neighbouring positions. */
 static void finish(const Job *job, const Block *block, words (*sums)[TILE_VECTORS],
                    int64_t position, int64_t count) {
+    if (job->factors) rescale(block, sums, count);
     if (!job->epilogue) {
         const int64_t pitch = job->layer->groups * job->layer->filters;
         uint32_t *out = (uint32_t *)job->out + position * pitch + block->first;

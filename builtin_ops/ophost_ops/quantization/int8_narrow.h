@@ -22,8 +22,8 @@ OPH_INLINE floats clamp(floats x, float low, float high) {
 #endif
 }
 
-OPH_INLINE signed_words narrow(signed_words sums, Narrowing how, floats offset) {
-    const floats x = __builtin_convertvector(sums, floats) * how.scale + offset;
+OPH_INLINE signed_words narrow(signed_words sums, Narrowing how) {
+    const floats x = __builtin_convertvector(sums, floats) * how.scale;
     const signed_words h = __builtin_convertvector(clamp(x, how.low, how.high), signed_words);
     return (h + 1 + (h >> 31)) >> 1; /* halves go away from zero */
 }

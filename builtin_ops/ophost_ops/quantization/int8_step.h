@@ -57,6 +57,23 @@ OPH_INLINE words multiply_add(words sums, words data, words weights) {
 }
 #endif
 
+/* The same step, with one word of data for all lanes. Up to 8 bytes are read. */
+#if defined(__ARM_FEATURE_DOTPROD)
+typedef int8x8_t shared_word; /* the instruction picks the word, which saves a broadcast */
+OPH_INLINE shared_word load_shared(const int8_t *data) { return vld1_s8(data); }
+OPH_INLINE words multiply_add_shared(words sums, shared_word data, words weights) {
+    return (words)vdotq_lane_s32((int32x4_t)sums, (int8x16_t)weights, data, 0);
+}
+#else
+typedef words shared_word;
+OPH_INLINE shared_word load_shared(const int8_t *data) {
+    uint32_t word;
+    __builtin_memcpy(&word, data, 4);
+    return (words){0} + word;
+}
+#define multiply_add_shared multiply_add
+#endif
+
 /* Without this GCC loads a vector anew for each product (x86), or loads so far ahead that the sums
  * spill from their registers (arm). */
 #if defined(X86)

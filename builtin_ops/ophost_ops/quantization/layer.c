@@ -241,16 +241,16 @@ OPH_EXPORT int pack(const int64_t *table, const int8_t *weights, uint32_t *packe
     return oph_parallel_for(pack_block, &packing, blocks, blocks * packing.plan.block_bytes);
 }
 
-/* `packed` must not have moved since `pack`. `epilogue`, `bias`, `offsets` and `residual` may be
+/* `packed` must not have moved since `pack`. `epilogue`, `bias`, `factors` and `residual` may be
  * NULL. The residual is shaped like the output. */
 OPH_EXPORT int convolve(const int64_t *table, const void *epilogue, const void *data,
-                        const uint32_t *packed, const int32_t *bias, const float *offsets,
+                        const uint32_t *packed, const int32_t *bias, const float *factors,
                         const void *residual, void *out, uint32_t *scratch) {
     const Layer *layer = (const Layer *)table;
     const Plan plan = plan_of(layer);
     uint32_t *staged = line_aligned(scratch);
     Job job = {layer, plan, epilogue, data, residual,
-               (const int8_t *)line_aligned((uint32_t *)packed), bias, offsets, out,
+               (const int8_t *)line_aligned((uint32_t *)packed), bias, factors, out,
                (operand *)staged, (int32_t *)staged + staged_words(layer, &plan)};
     const int64_t rows = layer->images * plan.height;
     oph_parallel_for(stage_row, &job, rows, rows * plan.row_pitch / 4);

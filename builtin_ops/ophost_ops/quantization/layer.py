@@ -55,7 +55,7 @@ class Layer:
         bias: Array | None,
         out: Array,
         epilogue: Array | None = None,
-        offsets: Array | None = None,
+        factors: Array | None = None,
         residual: Array | None = None,
     ) -> None:
         """Fill `out`, which is not empty. `weight` is the call's second input."""
@@ -69,5 +69,5 @@ class Layer:
 
         packed, scratch = call.derived(1, key, pack), call.scratch(scratch_shape, np.uint32)
         _library.convolve(
-            self._table, epilogue, data, packed, bias, offsets, residual, out, scratch
+            self._table, epilogue, data, packed, bias, factors, residual, out, scratch
         )

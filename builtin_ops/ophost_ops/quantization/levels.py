@@ -65,6 +65,13 @@ def sample_levels(rng: np.random.Generator, dtype: DType, *shape: int) -> Array:
     return rng.integers(limits.min, limits.max, shape, dtype, endpoint=True)
 
 
+def shared_dtype(dtypes: Sequence[DType | None]) -> DType | None:
+    """The 8-bit dtype that holds the signs of all these, once a graph knows enough of them."""
+    if any(dtype is None for dtype in dtypes):
+        return None
+    return INT8 if INT8 in dtypes else UINT8
+
+
 class QuantizedOp(ArrayOp):
     """An operator on `data` and ranges, that gives levels and their range. It has no gradient."""
 
@@ -88,14 +95,14 @@ class QuantizedOp(ArrayOp):
         return inputs + [(1,)] * ranges, [output] + [(1,)] * (len(self.outputs) - 1), []
 
     def infer_type(self, in_type: Any) -> Any:
-        inputs = [self.checked_dtype(in_type[0], "data")]
+        inputs: list[Any] = [self.checked_dtype(in_type[0], "data")]
         for name, given in zip(self.list_arguments()[1:], in_type[1:], strict=True):
             if name in ("weight", "bias"):
                 inputs.append(INT8)
             elif self.is_end(name):
                 inputs.append(FLOAT32 if given is None else given)
             else:
-                inputs.append(inputs[0] if given is None else self.checked_dtype(given, name))
+                inputs.append(None if given is None else self.checked_dtype(given, name))
         return inputs, [self.output_dtype(inputs[0])] + [FLOAT32] * (len(self.outputs) - 1), []
 
     def is_end(self, name: str) -> bool:

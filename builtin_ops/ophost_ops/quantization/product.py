@@ -3,12 +3,13 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from ophost import Array, Call, DType, Shape, ShapeError
 from ophost_ops.quantization.levels import (
+    FLOAT32,
     INT8,
     INT32,
     TOP_LEVEL,
@@ -16,6 +17,7 @@ from ophost_ops.quantization.levels import (
     QuantizedOp,
     checked_range,
     conversions,
+    level_of,
     magnitude,
     sample_levels,
     sample_range,
@@ -48,18 +50,17 @@ def sample_inputs(
 
 
 class Scaling(NamedTuple):
-    """How the sums of a product become its output. Only one kind of bias is given."""
+    """How the sums of a product become its output."""
 
-    sum_level: float
-    level: float  # of the output: that of the sums, unless the bias is too large for it
-    bias: Array | None = None  # in the sums' levels
-    large_bias: Array | None = None  # as real numbers
+    level: float  # of the output
+    bias: Array | None = None  # in those levels
+    factors: Array | None = None  # from each filter's sums to those levels, if they differ
 
 
 class QuantizedProduct(QuantizedOp):
     """8-bit data times int8 weights, plus an int8 bias, as exact int32 sums."""
 
-    arguments = (
+    arguments: ClassVar[tuple[str, ...]] = (
         *("data", "weight", "bias"),
         *("min_data", "max_data", "min_weight", "max_weight", "min_bias", "max_bias"),
     )
@@ -81,32 +82,48 @@ class QuantizedProduct(QuantizedOp):
     def output_dtype(self, data: DType) -> DType:
         return INT32
 
-    def product_shapes(self, data: Shape, weight: Shape, output: Shape) -> Any:
-        return self.shapes([data, weight] if self.no_bias else [data, weight, weight[:1]], output)
+    def product_shapes(self, in_shape: Any, weight: Shape, output: Shape) -> Any:
+        arrays = [in_shape[0], weight] if self.no_bias else [in_shape[0], weight, weight[:1]]
+        inputs, outputs, states = self.shapes(arrays, output)
+        for low in range(len(arrays) + 2, 3 * len(arrays), 2):
+            if weight[:1] in in_shape[low : low + 2]:  # a range for each filter
+                inputs[low : low + 2] = weight[:1], weight[:1]
+        return inputs, outputs, states
 
     def forward(
         self, data: Array, weight: Array, bias: Array | None, *ends: Any, call: Call
     ) -> tuple[Array, ...]:
-        sum_level, level, bias, large_bias = scaling_of(data, weight, bias, ends, call)
+        level, bias, factors = scaling_of(data, weight, bias, ends, call)
         out = call.output()
         if out.size:
-            self.multiply(data, weight, bias, out, call)
-        if large_bias is not None:
-            large_bias = large_bias.reshape(-1, *[1] * (weight.ndim - 2))
-            out[...] = np.rint((out * sum_level + large_bias) / level)
+            self.multiply(data, weight, bias if factors is None else None, out, call)
+        if factors is not None:  # in the very steps of int8_layer.h
+            shape = -1, *[1] * (weight.ndim - 2)
+            np.multiply(out, factors.reshape(shape), out=out, dtype=FLOAT32, casting="unsafe")
+            out += 0 if bias is None else bias.reshape(shape)
         return with_range(call, out, -level * LARGEST_SUM, level * LARGEST_SUM)
 
 
 def scaling_of(
     data: Array, weight: Array, bias: Array | None, ends: Sequence[Any], call: Call
 ) -> Scaling:
-    """`ends` are those of the data, the weight and the bias, which is the call's third input."""
+    """`ends` are those of the data, the weight and the bias, which is the call's third input.
+
+    The result is kept with the bias, or without one with `min_weight`.
+    """
+    largest = weight.size // len(weight) * LARGEST_TERM[data.dtype]
+    scaling: Scaling
+    if ends[2].size > 1 or (bias is not None and ends[4].size > 1):
+        contents = [end.tobytes() for end in ends if end is not None]
+        key: Any = Scaling, data.dtype, largest, len(weight), *contents
+        make = functools.partial(_by_filter, data.dtype, len(weight), bias, ends, largest)
+        scaling = call.derived(4 if bias is None else 2, key, make)
+        return scaling
     level, own_level = _levels(data.dtype, *[end.item() for end in ends if end is not None])
     if bias is None:
-        return Scaling(level, level)
-    largest = weight.size // len(weight) * LARGEST_TERM[data.dtype]
+        return Scaling(level)
     key = Scaling, level, own_level, largest
-    scaling: Scaling = call.derived(2, key, lambda: _with_bias(bias, own_level, level, largest))
+    scaling = call.derived(2, key, lambda: _with_bias(bias, own_level, level, largest))
     return scaling
 
 
@@ -125,7 +142,26 @@ def _with_bias(bias: Array, own_level: float, level: float, largest_sum: int) ->
     scale = own_level / level if level else math.inf if own_level else 0.0
     converted = np.empty(bias.size, INT32)
     if conversions.rescale_bias(bias, converted, bias.size, scale, LARGEST_SUM - largest_sum):
-        return Scaling(level, level, converted)
-    values = bias * own_level
-    reach = largest_sum * level + float(np.abs(values).max())
-    return Scaling(level, reach / LARGEST_SUM, large_bias=values)
+        return Scaling(level, converted)
+    return _rescaling(np.full(len(bias), level), bias * own_level, largest_sum)
+
+
+def _by_filter(
+    dtype: DType, filters: int, bias: Array | None, ends: Sequence[Any], largest_sum: int
+) -> Scaling:
+    def levels(low: Array, high: Array, name: str) -> Array:
+        pairs = zip(low.tolist(), high.tolist(), strict=True)
+        reaches = [magnitude(*checked_range(low, high, name)) for low, high in pairs]
+        return np.broadcast_to(np.divide(reaches, TOP_LEVEL[INT8]), filters)
+
+    sum_levels = level_of(dtype, ends[0], ends[1], "data") * levels(ends[2], ends[3], "weight")
+    values = np.zeros(filters) if bias is None else bias * levels(ends[4], ends[5], "bias")
+    return _rescaling(sum_levels, values, largest_sum)
+
+
+def _rescaling(sum_levels: Array, bias_values: Array, largest_sum: int) -> Scaling:
+    """To the finest levels in which no output can overflow."""
+    reach = float(np.max(largest_sum * sum_levels + np.abs(bias_values)))
+    level = reach / LARGEST_SUM * (1 + 2**-20)  # with room for float32's rounding
+    factors, bias = (each / (level or 1) for each in (sum_levels, bias_values))
+    return Scaling(level, np.rint(bias).astype(INT32), factors.astype(FLOAT32))

@@ -16,6 +16,7 @@ from ophost_ops.quantization.levels import (
     read_range,
     sample_levels,
     sample_range,
+    shared_dtype,
     with_range,
 )
 from ophost_ops.quantization.quantize import Calibrated, CalibratedHigh, CalibratedLow, to_levels
@@ -52,8 +53,8 @@ class QuantizedAdd(Calibrated):
 
     def infer_type(self, in_type: Any) -> Any:
         inputs, outputs, states = super().infer_type(in_type)
-        narrow = UINT8 if inputs[:2] == [UINT8, UINT8] else INT8
-        return inputs, [narrow if self.calibration() else INT32, *outputs[1:]], states
+        dtype = shared_dtype(inputs[:2]) if self.calibration() else INT32
+        return inputs, [dtype, *outputs[1:]], states
 
     def forward(self, lhs: Array, rhs: Array, *ends: Array, call: Call) -> tuple[Array, ...]:
         ranges = read_range(ends[0], ends[1], "lhs"), read_range(ends[2], ends[3], "rhs")

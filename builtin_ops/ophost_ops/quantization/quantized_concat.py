@@ -17,6 +17,7 @@ from ophost_ops.quantization.levels import (
     read_range,
     sample_levels,
     sample_range,
+    shared_dtype,
     with_range,
 )
 from ophost_ops.tensor.joining import Concat
@@ -58,7 +59,7 @@ class QuantizedConcat(QuantizedOp):
 
     def infer_type(self, in_type: Any) -> Any:
         inputs, outputs, states = super().infer_type(in_type)
-        return inputs, [INT8 if INT8 in inputs[: self._arrays()] else UINT8, *outputs[1:]], states
+        return inputs, [shared_dtype(inputs[: self._arrays()]), *outputs[1:]], states
 
     def forward(self, *inputs: Array, call: Call) -> tuple[Array, ...]:
         count, out = len(inputs) // 3, call.output()

@@ -119,7 +119,7 @@ class QuantizedConv(QuantizedProduct):
         return Window.over(data[2:], self.kernel, self.stride, self.dilate, self.pad)
 
     def infer_shape(self, in_shape: Any) -> Any:
-        return self.product_shapes(in_shape[0], *self.weight_and_output(in_shape[0]))
+        return self.product_shapes(in_shape, *self.weight_and_output(in_shape[0]))
 
     def weight_and_output(self, data: Shape) -> tuple[Shape, Shape]:
         window = self.window(data)

@@ -36,7 +36,8 @@ class QuantizedFullyConnected(QuantizedProduct):
     range: there is no zero point. A level of the output is worth one of the data times one of the
     weight, and the bias is rounded to such levels. If the bias is too large for those, as beside
     data that are all 0, the output gets coarser levels. Sums that could overflow int32 are refused:
-    those of more than 65,793 terms (131,071 for int8 data).
+    those of more than 65,793 terms (131,071 for int8 data). The weight and the bias may have a
+    range for each output. The sums are then rounded to common levels.
 
     >>> x, w = nd.array([[255, 255]], dtype="uint8"), nd.array([[127, 127]], dtype="int8")
     >>> ends = [nd.array([end]) for end in (0, 1, -1, 1)]
@@ -53,7 +54,7 @@ class QuantizedFullyConnected(QuantizedProduct):
         data = in_shape[0]
         kept = 1 if self.flatten else len(data) - 1
         weight = (self.num_hidden, math.prod(data[kept:]))
-        return self.product_shapes(data, weight, (*data[:kept], self.num_hidden))
+        return self.product_shapes(in_shape, weight, (*data[:kept], self.num_hidden))
 
     def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Layer:
         depth = in_shapes[1][1]
@@ -79,6 +80,9 @@ class QuantizedFullyConnected(QuantizedProduct):
         yield Sample("flattened", sample_inputs(rng, UINT8, (3, 5, 9), (7, 45)), seven)
         inputs = sample_inputs(rng, INT8, (3, 5, 9), (7, 9), has_bias=False)
         yield Sample("last axis", inputs, seven | {"flatten": False, "no_bias": True})
+        inputs, reaches = sample_inputs(rng, INT8, (3, 5), (7, 5)), np.arange(7, dtype=np.float32)
+        inputs[5:7] = -reaches, reaches
+        yield Sample("a range for each output", inputs, seven)
         inputs = sample_inputs(rng, UINT8, (1, 70_000), (7, 70_000))
         yield Sample("could overflow", inputs, seven, raises=ShapeError)
         data, weight, *rest = sample_inputs(rng, INT8, (3, 5), (7, 5))

@@ -30,6 +30,9 @@ def quantize(
         str | None, typer.Option(help="none, naive or entropy. By default entropy, given --input.")
     ] = None,
     dtype: Annotated[str, typer.Option(help="Of activations: int8, uint8 or auto.")] = "int8",
+    channel_wise: Annotated[
+        bool, typer.Option("--channel-wise", help="A range for each filter.")
+    ] = False,
     exclude: Annotated[list[str] | None, typer.Option(help="A node that stays float.")] = None,
     exclude_op: Annotated[
         list[str] | None, typer.Option(help="An operator that stays float.")
@@ -73,6 +76,7 @@ def quantize(
         calib_data=batches(),
         num_calib_examples=count or None,
         quantized_dtype=dtype,
+        quantize_granularity="channel-wise" if channel_wise else "tensor-wise",
     )
     model.save_checkpoint(output, 0, quantized, arguments, states)
     counts = Counter(node.operator.name for node in quantized._graph.operations).most_common()
@@ -84,7 +88,8 @@ def _examples_in(path: str) -> Array:
     """A .npy file is mapped, so that it may be larger than memory."""
     if path.endswith(".npy"):
         try:
-            return np.atleast_1d(np.lib.format.open_memmap(path, "r"))
+            mapped: Array = np.lib.format.open_memmap(path, "r")
+            return np.atleast_1d(mapped)
         except ValueError as error:
             raise InputError(f"cannot read {path}: {error}") from None
     found = files.load(path)

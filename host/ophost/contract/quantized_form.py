@@ -16,6 +16,7 @@ class QuantizedForm(NamedTuple):
     only_follows: it gains too little to repay quantizing its inputs, so "smart" mode uses it only
         where they are 8-bit already.
     ignores_negatives: it treats negative inputs as 0, so their ranges need not cover them.
+    channelwise_inputs: the weights that may have a range for each index of their first axis.
     """
 
     operator: str
@@ -24,6 +25,7 @@ class QuantizedForm(NamedTuple):
     float_inputs: Collection[str] = ()
     only_follows: bool = False
     ignores_negatives: bool = False
+    channelwise_inputs: Collection[str] = ()
 
 
 class FoldedForm(NamedTuple):

@@ -10,9 +10,10 @@ from ophost.errors import DTypeError, OphostError, ShapeError
 from ophost.graph.indexed import IndexedGraph
 from ophost.graph.node import Operation
 from ophost.graph.open_extents import probed_shapes
-from ophost.runtime.dtypes import FLOAT16, FLOAT32, FLOATS, DType
+from ophost.runtime.dtypes import FLOAT16, FLOAT32, FLOATS, DType, as_dtype
 
 _Fact = TypeVar("_Fact")
+_BYTES = {as_dtype("int8"), as_dtype("uint8")}
 _MANY_INPUTS = 16
 
 
@@ -211,6 +212,8 @@ class _DTypes(_Propagation[DType]):
         """The first input has a dtype if just one gives what is known of the others."""
         known = self.known([*inputs, *outputs])
         candidates = {dtype for dtype in known if dtype is not None}
+        if candidates & _BYTES:  # quantized operators mix the two
+            candidates |= _BYTES
         fitting = (
             [d for d in candidates | set(FLOATS) if self._fits(node, d, known)]
             if candidates

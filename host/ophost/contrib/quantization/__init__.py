@@ -45,7 +45,7 @@ def quantize_model(
     num_calib_examples: stop after the batch that reaches this many.
     quantized_dtype: "int8", or "uint8" or "auto" for uint8 where no value can be negative.
     quantize_mode: "full" quantizes every node that can be, "smart" only those that gain.
-    quantize_granularity: changes nothing, as the quantized operators take one range per array.
+    quantize_granularity: "channel-wise" gives each filter a range of its own.
     """
     _check_choice("calib_mode", calib_mode or "none", "none", "naive", "entropy")
     _check_choice("quantized_dtype", quantized_dtype, "int8", "uint8", "auto")
@@ -68,7 +68,8 @@ def quantize_model(
     with sym._host() as host:
         chooser = forms.Chooser(host, set(nodes), set(operators))
         folded, weights = forms.folded(sym, weights, chooser)
-        rewriter = Rewriter(folded, weights, chooser, quantized_dtype, quantize_mode == "smart")
+        modes = quantize_mode == "smart", quantize_granularity == "channel-wise"
+        rewriter = Rewriter(folded, weights, chooser, quantized_dtype, *modes)
         ranges: calibration.Ranges = {}
         if calib_mode in ("naive", "entropy"):
             if calib_data is None:

@@ -78,7 +78,9 @@ def calibrated(
         raise DataError("calib_data holds no batch")
     executor = _bound(probe, weights, first, ctx)
     for batch in itertools.chain([first], source):
-        outputs = executor.forward(**{n: x for n, x in batch.items() if n in executor.arg_dict})
+        outputs = executor.forward(
+            False, **{n: x for n, x in batch.items() if n in executor.arg_dict}
+        )
         for name, each, output in zip(probe.list_outputs(), wanted.values(), outputs, strict=True):
             if not each.add(np.asarray(output)):
                 raise DataError(f"{name} holds NaN or an infinity on the calibration data")

@@ -19,7 +19,7 @@ from ophost.graph.node import Edge, Operation, Variable
 from ophost.graph.rewriting import outputs_of
 from ophost.graph.symbol import Symbol
 from ophost.operator_table import DEQUANTIZE, QUANTIZE, REQUANTIZE
-from ophost.runtime.dtypes import FLOAT32
+from ophost.runtime.dtypes import FLOAT32, Array
 
 
 class Rewriter:
@@ -35,6 +35,7 @@ class Rewriter:
         chooser: Chooser,
         dtype: str,
         is_smart: bool,
+        is_channelwise: bool,
     ) -> None:
         self._graph, self._weights, self._dtype = symbol._graph, dict(weights), dtype
         known = {n: x._spec.dtype for n, x in weights.items() if n in self._graph.variables}
@@ -42,6 +43,8 @@ class Rewriter:
         self.forms: dict[Operation, QuantizedForm] = {}
         # For each value, the form of each reader that takes it as levels, and None for the others.
         self._readers: dict[Edge, list[QuantizedForm | None]] = defaultdict(list)
+        self._is_channelwise = is_channelwise
+        self._single_ranged: set[Edge] = set()  # something reads them with only one range
         for node in self._graph.operations:
             form = chooser.form_of(node)
             if isinstance(form, QuantizedForm) and self._suits(node, form, is_smart):
@@ -50,6 +53,9 @@ class Rewriter:
             positions = _quantized_positions(node, chosen) if chosen else []
             for position, edge in enumerate(node.inputs):
                 self._readers[self._one(edge)].append(chosen if position in positions else None)
+            for position in positions:
+                if chosen and node.names.arguments[position] not in chosen.channelwise_inputs:
+                    self._single_ranged.add(self._one(node.inputs[position]))
         for edge in self._graph.heads:
             self._readers[self._one(edge)].append(None)
         self._ranges: Ranges = {}
@@ -159,20 +165,29 @@ class Rewriter:
         if edge not in self._levels:
             name = f"{edge[0].output_name(edge[1])}_quantize"
             if self._is_weight(edge):
-                self._levels[edge] = self._quantized_weight(edge[0].name, name)
+                self._levels[edge] = self._quantized_weight(edge, name)
             else:
                 params = self._narrowing(edge, False)
                 self._levels[edge] = _call(QUANTIZE, [self._as_floats(edge)], name, **params)
         return self._levels[edge]
 
-    def _quantized_weight(self, old_name: str, name: str) -> list[Symbol]:
+    def _quantized_weight(self, edge: Edge, name: str) -> list[Symbol]:
+        old_name = edge[0].name
         values = self._weights[old_name].asnumpy()
         if not np.isfinite(values).all():
             raise DataError(f"{old_name} holds NaN or an infinity, which no level stands for")
         names = name, f"{name}_min", f"{name}_max"
-        arrays = nd.Custom(array(values), op_type=QUANTIZE, out_type="int8")
-        self._weights.update(zip(names, arrays, strict=True))
-        return [sym.Variable(each) for each in names]
+        if not self._is_channelwise or edge in self._single_ranged:
+            self._weights.update(zip(names, _to_int8(values), strict=True))
+            return [sym.Variable(each) for each in names]
+        reaches = np.abs(values).max(axis=tuple(range(1, values.ndim)), initial=0)
+        levels = _to_int8((values.T / np.where(reaches, reaches, 1)).T)[0]
+        self._weights.update(zip(names, (levels, array(-reaches), array(reaches)), strict=True))
+        return [sym.Variable(name), *(sym.Variable(n, shape=reaches.shape) for n in names[1:])]
+
+
+def _to_int8(values: Array) -> list[NDArray]:
+    return list(nd.Custom(array(values), op_type=QUANTIZE, out_type="int8"))
 
 
 def _quantized_positions(node: Operation, form: QuantizedForm) -> Sequence[int]:
