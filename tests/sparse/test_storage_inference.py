@@ -63,7 +63,7 @@ def test_an_operator_without_inference_sees_only_dense_arrays_and_warns_once():
         warnings.simplefilter("always")
         results = [nd.Custom(x, op_type="square_dense") for x in (csr(), csr(), csr()[:1])]
     assert [each.category for each in caught] == [StorageFallbackWarning]
-    assert "square_dense" in str(caught[0].message)
+    assert "square_dense" in str(caught[0].message) and caught[0].filename == __file__
     assert results[2].asnumpy().tolist() == [[0, 4, 0]]
     weight = nd.ones((3, 1))
     weight.attach_grad()

@@ -149,10 +149,8 @@ class Multiply:
         if isinstance(lhs, np.ndarray):
             return rhs.with_data(call.dense(_spread(lhs, rhs), rhs.data))
         keys = lhs.keys()
-        if lhs.stype == "csr":
-            keys = keys[rhs.find(keys) >= 0]
-        else:  # as in MXNet, where the stored rows decide what a lazy update changes
-            keys = np.union1d(keys, rhs.keys())
+        # Rows are joined, as in MXNet: those that are stored decide what a lazy update changes.
+        keys = keys[rhs.find(keys) >= 0] if lhs.stype == "csr" else np.union1d(keys, rhs.keys())
         return lhs.with_keys(keys, call.dense(lhs.values_at(keys), rhs.values_at(keys)))
 
 

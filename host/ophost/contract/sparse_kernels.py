@@ -57,7 +57,7 @@ class ArrayKernel:
         )
 
     def _run(self, op: Any, method: str, arrays: list[Any], call: SparseCall) -> list[Any]:
-        function = getattr(type(op), method)
+        function = getattr(type(self._dense.prop), method)
         call._op, call._plan_for = op, self._plan_for
         options = {"call": call} if _takes_call(function, len(arrays)) else {}
         results = function(op, *arrays, **options)

@@ -4,9 +4,13 @@ Storage inference says what the operator takes, and the plan converts what was g
 anything is still sparse, the operator's sparse kernel runs. Otherwise its dense one does.
 """
 
+import itertools
 import math
+import sys
+import traceback
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from ophost.array.ndarray import NDArray
@@ -34,7 +38,8 @@ _AS_IN_THE_DENSE_PLAN = (
     *("always_keeps", "is_stateless", "has_open_state"),
     *("kept_arguments", "kept_outputs", "input_stand_ins", "output_stand_ins"),
 )
-_warned: set[str] = set()
+_PACKAGE = f"{Path(__file__).parents[1]}/"
+_warned: set[tuple[str, ...]] = set()
 
 
 def with_storage(dense: Plan, specs: Sequence[Spec]) -> Plan:
@@ -177,12 +182,20 @@ class StoragePlan(Plan):
             return converted(array, stype)._read_only()
         dense = NDArray(array._data, array._spec.stored_as(stype), Storage())
         if not (array.stype == "row_sparse" and array._value.is_full):  # which costs nothing
-            _warn_once(
-                f"{self.name} has no {step} kernel for a {array.stype} {name} with inputs stored "
-                f"as {', '.join(self._given)}, so it falls back to a dense copy. "
-                "Call tostype('default') first to say that this is meant."
-            )
+            self._warn_once(f"{step} has no kernel for a {array.stype} {name}")
         return dense
+
+    def _warn_once(self, cause: str) -> None:
+        if (key := (self.name, *self._given)) in _warned:
+            return
+        message = (
+            f"{self.name} falls back to dense copies for inputs stored as "
+            f"{', '.join(self._given)}: {cause}. Call tostype('default') first if this is meant."
+        )
+        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+        depth = sum(1 for _ in itertools.takewhile(lambda file: file.startswith(_PACKAGE), files))
+        warnings.warn(message, StorageFallbackWarning, stacklevel=depth + 1)
+        _warned.add(key)
 
     def backward(
         self,
@@ -213,9 +226,3 @@ class StoragePlan(Plan):
 
 def _choice(given: Stypes, *taken: Stypes) -> str:
     return "sparse" if not is_dense(*taken) else "dense" if is_dense(given) else "fallback"
-
-
-def _warn_once(message: str) -> None:
-    if message not in _warned:
-        warnings.warn(message, StorageFallbackWarning, stacklevel=2)
-        _warned.add(message)
