@@ -4,7 +4,7 @@ C_SOURCES := $(shell find host builtin_ops -name '*.[ch]')
 
 TORCH ?= torch
 
-.PHONY: demo test test-all test-sanitized lint bench
+.PHONY: demo test test-all test-mpi test-sanitized lint bench
 
 # Installs the checkout in editable form, and again whenever the C or the packaging changes.
 .venv/installed: pyproject.toml setup.py host/ophost/build.py $(C_SOURCES)
@@ -26,8 +26,17 @@ test: .venv/focal-installed
 	$(BIN)/python -m pip install --quiet '$(TORCH)' -e plugins/ophost-torch -e plugins/ophost-jax
 	touch $@
 
-# Also the bridges' tests and the scaffolds', for which it installs PyTorch and JAX.
-test-all: test .venv/bridges-installed
+.venv/mpi-installed: .venv/focal-installed plugins/ophost-mpi/pyproject.toml
+	$(BIN)/python -m pip install --quiet -e 'plugins/ophost-mpi[dev]'
+	touch $@
+
+# Jobs of up to four ranks, all on this machine.
+test-mpi: .venv/mpi-installed
+	MYPYPATH=plugins/ophost-mpi $(BIN)/mypy -p ophost_mpi
+	$(BIN)/pytest -q plugins/ophost-mpi
+
+# Also the plugins' tests and the scaffolds', for which it installs MPICH, PyTorch and JAX.
+test-all: test test-mpi .venv/bridges-installed
 	MYPYPATH=plugins/ophost-torch:plugins/ophost-jax $(BIN)/mypy -p ophost_torch -p ophost_jax
 	$(BIN)/pytest -q -n auto plugins/ophost-torch
 	$(BIN)/pytest -q -n auto plugins/ophost-jax
