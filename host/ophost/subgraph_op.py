@@ -142,7 +142,7 @@ def subgraph(name: str, graph: Symbol | Executor, params: Mapping[str, Any] | No
     `params` binds arrays to some of its variables, which then get no gradient. An executor brings
     its own weights and states. The other variables are the operator's inputs, in their order.
 
-    >>> x, w = sym.var("x"), sym.var("w")
+    >>> x, w = ophost.sym.var("x"), ophost.sym.var("w")
     >>> scaled = subgraph("scaled_by_two", x * w, {"w": nd.array([2])})
     >>> scaled(nd.array([3])).asnumpy().tolist()
     [6.0]
