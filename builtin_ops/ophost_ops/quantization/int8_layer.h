@@ -122,8 +122,8 @@ static void rescale(const Block *block, words (*sums)[TILE_VECTORS], int64_t cou
     for (int64_t i = 0; i < count; i++) {
         UNROLLED for (int v = 0; v < TILE_VECTORS; v++) {
             if (v * LANES >= block->count) break;
-            floats x = __builtin_convertvector((signed_words)(sums[i][v] - block->excess[v]), floats);
-            x *= block->factors[v];
+            const signed_words exact = (signed_words)(sums[i][v] - block->excess[v]);
+            const floats x = __builtin_convertvector(exact, floats) * block->factors[v];
             sums[i][v] = (words)__builtin_convertvector(x, signed_words) + block->excess[v];
         }
     }

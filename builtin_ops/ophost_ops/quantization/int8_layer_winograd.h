@@ -73,8 +73,10 @@ static void finish_squares(const Job *job, const Block *block, Products *product
 static int convolve_by_winograd(void *closure, int64_t index) {
     const Job *job = closure;
     const Plan *plan = &job->plan;
-    const int64_t *out = job->layer->out, down = divide_up(out[0], 2), across = divide_up(out[1], 2);
-    const int64_t first = index % job->spans * job->span, filter = index / job->spans * WINOGRAD_FILTERS;
+    const int64_t *out = job->layer->out;
+    const int64_t down = divide_up(out[0], 2), across = divide_up(out[1], 2);
+    const int64_t first = index % job->spans * job->span;
+    const int64_t filter = index / job->spans * WINOGRAD_FILTERS;
     const int64_t count = least(job->span, job->positions - first);
     const int64_t row_words = divide_up(plan->steps, LANES) * LANES;
     const int64_t pitch = spread(count * row_words);

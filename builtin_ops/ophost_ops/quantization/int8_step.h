@@ -84,7 +84,7 @@ OPH_INLINE shared_word load_shared(const int8_t *data) {
 #define LOAD_HERE(vector)
 #endif
 
-/* Without this GCC copies each sum to another register and back, round a step that adds in place. */
+/* Without this GCC copies each sum to another register and back, round its step. */
 #if defined(__AVX512VNNI__)
 #define KEEP_IN_REGISTER(vector) LOAD_HERE(vector)
 #else

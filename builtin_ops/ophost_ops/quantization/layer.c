@@ -117,8 +117,8 @@ static int stage_row(void *closure, int64_t index) {
         memset(row, offset, layer->pad[1] * pixel * sizeof *row);
         row += layer->pad[1] * pixel;
         const uint8_t *planes = job->data + (image * pixel * height + y) * width;
-        if (!layer->is_channels_first)
-            pack_row(row, job->data + (image * height + y) * width * pixel, width * pixel, 0, coding);
+        const uint8_t *pixels = job->data + (image * height + y) * width * pixel;
+        if (!layer->is_channels_first) pack_row(row, pixels, width * pixel, 0, coding);
         else if (pixel == 3) interleave_planes(row, planes, height * width, 3, width, coding);
         else interleave_planes(row, planes, height * width, pixel, width, coding);
         row += width * pixel;

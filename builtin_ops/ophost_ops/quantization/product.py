@@ -112,18 +112,17 @@ def scaling_of(
     The result is kept with the bias, or without one with `min_weight`.
     """
     largest = weight.size // len(weight) * LARGEST_TERM[data.dtype]
-    scaling: Scaling
     if ends[2].size > 1 or (bias is not None and ends[4].size > 1):
         contents = [end.tobytes() for end in ends if end is not None]
         key: Any = Scaling, data.dtype, largest, len(weight), *contents
         make = functools.partial(_by_filter, data.dtype, len(weight), bias, ends, largest)
-        scaling = call.derived(4 if bias is None else 2, key, make)
-        return scaling
-    level, own_level = _levels(data.dtype, *[end.item() for end in ends if end is not None])
-    if bias is None:
-        return Scaling(level)
-    key = Scaling, level, own_level, largest
-    scaling = call.derived(2, key, lambda: _with_bias(bias, own_level, level, largest))
+    else:
+        level, own_level = _levels(data.dtype, *[end.item() for end in ends if end is not None])
+        if bias is None:
+            return Scaling(level)
+        key = Scaling, level, own_level, largest
+        make = functools.partial(_with_bias, bias, own_level, level, largest)
+    scaling: Scaling = call.derived(4 if bias is None else 2, key, make)
     return scaling
 
 

@@ -215,6 +215,7 @@ static int add_block(void *closure, int64_t block) {
 /* out = lhs * lhs_factor + rhs * rhs_factor, which must fit at the top levels. */
 OPH_EXPORT int add_levels(const void *lhs, int is_lhs_signed, int32_t lhs_factor, const void *rhs,
                           int is_rhs_signed, int32_t rhs_factor, int32_t *out, int64_t count) {
-    Sum sum = {lhs, rhs, out, count, 128 * is_lhs_signed, 128 * is_rhs_signed, lhs_factor, rhs_factor};
+    Sum sum = {lhs, rhs, out, count,
+               128 * is_lhs_signed, 128 * is_rhs_signed, lhs_factor, rhs_factor};
     return oph_parallel_for(add_block, &sum, (count + BLOCK - 1) / BLOCK, count);
 }

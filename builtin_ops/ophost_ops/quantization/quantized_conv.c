@@ -190,7 +190,8 @@ OPH_EXPORT int64_t packed_words(const int64_t *table, int is_winograd) {
 }
 
 /* For Winograd's method, `table` describes 4x4 windows with a stride of 2. */
-OPH_EXPORT int pack(const int64_t *table, int is_winograd, const int8_t *weights, uint32_t *packed) {
+OPH_EXPORT int pack(const int64_t *table, int is_winograd, const int8_t *weights,
+                    uint32_t *packed) {
     const Layout *layout = (const Layout *)table;
     Job job = {layout, .weights = weights, .is_winograd = is_winograd, .filters = packed,
                .filter_pitch = filter_pitch(layout, is_winograd)};

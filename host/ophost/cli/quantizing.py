@@ -86,13 +86,15 @@ def quantize(
 
 def _examples_in(path: str) -> Array:
     """A .npy file is mapped, so that it may be larger than memory."""
+    examples: Array
     if path.endswith(".npy"):
         try:
-            mapped: Array = np.lib.format.open_memmap(path, "r")
-            return np.atleast_1d(mapped)
+            examples = np.atleast_1d(np.lib.format.open_memmap(path, "r"))
         except ValueError as error:
             raise InputError(f"cannot read {path}: {error}") from None
-    found = files.load(path)
-    if len(found) != 1:
-        raise InputError(f"{path} should hold one array, but holds {len(found)}")
-    return (found.popitem()[1] if isinstance(found, dict) else found[0]).asnumpy()
+    else:
+        found = files.load(path)
+        if len(found) != 1:
+            raise InputError(f"{path} should hold one array, but holds {len(found)}")
+        examples = (found.popitem()[1] if isinstance(found, dict) else found[0]).asnumpy()
+    return examples
