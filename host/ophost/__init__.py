@@ -173,6 +173,9 @@ if _TYPE_CHECKING:
     from ophost import testing as testing
     from ophost import viz as viz
     from ophost.registry.hooks import hookimpl as hookimpl
+    from ophost.training import kvstore as _kvstore
+
+    kv = _kvstore
     from ophost.runtime.backend import DeviceBackend
     from ophost.subgraph_op import subgraph as subgraph
 else:

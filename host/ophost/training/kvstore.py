@@ -258,7 +258,8 @@ def _grouped(key: Any, value: Any) -> dict[Key, list[NDArray]]:
 def _added(arrays: list[NDArray], like: NDArray) -> NDArray:
     """Their sum on the CPU in the dtype of `like`. It may be the only array itself."""
     moved = (x.as_in_context(CPU).astype(like.dtype, copy=False) for x in arrays)
-    return functools.reduce(nd.elemwise_add, moved)
+    total: NDArray = functools.reduce(nd.elemwise_add, moved)
+    return total
 
 
 def _retained(value: NDArray, row_ids: NDArray) -> NDArray:

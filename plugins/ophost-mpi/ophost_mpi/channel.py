@@ -8,6 +8,7 @@ MPI's shared windows, each whenever it gets to run, and only one of them talks t
 import os
 import time
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
@@ -46,7 +47,7 @@ class Channel:
         own_bytes = slots * self._slot_bytes if is_first else 0
         self._window = MPI.Win.Allocate_shared(own_bytes, comm=self._machine)
         self._window.Lock_all(MPI.MODE_NOCHECK)
-        memory = self._window.Shared_query(0)[0]
+        memory: Any = self._window.Shared_query(0)[0]
         self._slots = np.frombuffer(memory, np.uint8, slots * self._slot_bytes).reshape(slots, -1)
 
     def close(self) -> None:
