@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from ophost.array.ndarray import NDArray
-from ophost.contract.storage_inference import ask_forward, is_dense
+from ophost.contract.storage_inference import ask_backward, ask_forward, is_dense
 from ophost.graph.indexed import IndexedGraph
+from ophost.graph.node import Operation
 from ophost.graph.planning import Program, Step
 
 
@@ -64,12 +65,27 @@ def node_storage(program: Program) -> dict[str, NodeStorage]:
     return found
 
 
+def _gives_sparse(node: Operation) -> bool:
+    """Whether it has a sparse output for dense inputs."""
+    return node.prop._infers_storage() and not is_dense(
+        ask_forward(node.prop, node.names, ["default"] * len(node.inputs)).outputs
+    )
+
+
+def _starts_sparse(node: Operation) -> bool:
+    """Whether it has a sparse output or gradient in a graph that is otherwise dense."""
+    if not node.prop._infers_storage():
+        return False
+    given = (["default"] * n for n in (node.visible, len(node.inputs), len(node.names.outputs)))
+    return _gives_sparse(node) or not is_dense(ask_backward(node.prop, node.names, *given).in_grads)
+
+
 def gradient_stypes(
     graph: IndexedGraph, arrays: Mapping[str, NDArray], wanted: Collection[str]
 ) -> dict[str, str]:
     """How the gradient of each wanted argument arrives."""
     is_plain = is_dense([array.stype for array in arrays.values()])
-    if not wanted or (is_plain and not any(n.prop._infers_storage() for n in graph.operations)):
+    if not wanted or (is_plain and not any(map(_starts_sparse, graph.operations))):
         return dict.fromkeys(wanted, "default")
     ctx = next(iter(arrays.values())).context
     arriving = _walk_back(Program(graph, arrays, wanted, ctx))[0]
@@ -77,9 +93,4 @@ def gradient_stypes(
 
 
 def makes_sparse(graph: IndexedGraph) -> bool:
-    """Whether some node gives a sparse output for dense inputs."""
-    return not all(
-        is_dense(ask_forward(node.prop, node.names, ["default"] * len(node.inputs)).outputs)
-        for node in graph.operations
-        if node.prop._infers_storage()
-    )
+    return any(map(_gives_sparse, graph.operations))
