@@ -1,6 +1,7 @@
 """The host on a device whose memory it cannot touch."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -276,6 +277,28 @@ def test_the_seed_governs_the_device_stream(host):
     first, second = draws(1)
     assert first != second
     assert draws(1) == [first, second] != draws(2)
+
+
+def test_a_gradient_that_would_be_sparse_is_dense():
+    table = variable([[1], [2]])
+    with pytest.warns(ophost.DeviceFallbackWarning), autograd.record():
+        y = nd.Embedding(nd.ones(2, DEVICE), table, input_dim=2, output_dim=1, sparse_grad=True)
+    y.backward()
+    assert listed(table.grad) == [[0], [2]]
+
+
+def test_a_module_learns_the_same_on_two_devices():
+    weight = sym.Variable("the_weight", shape=(2, 1))
+    net = sym.MakeLoss(sym.square(sym.dot(sym.Variable("data"), weight) - 1))
+    learnt = []
+    for context in (ophost.cpu(), [DEVICE, OTHER]):
+        module = ophost.mod.Module(net, label_names=None, context=context)
+        batches = ophost.io.NDArrayIter(np.arange(8, dtype="f").reshape(4, 2), batch_size=4)
+        with warnings.catch_warnings(action="ignore", category=ophost.DeviceFallbackWarning):
+            module.fit(batches, num_epoch=2, eval_metric="loss", initializer=ophost.init.Zero())
+        learnt.append(module.get_params()[0]["the_weight"].asnumpy())
+    assert learnt[0].all()
+    np.testing.assert_allclose(*learnt, rtol=1e-6)
 
 
 def test_waiting_reaches_the_device():

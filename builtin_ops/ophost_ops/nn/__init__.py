@@ -2,12 +2,13 @@
 
 from ophost import Kernel, Pass, import_submodules
 from ophost_ops import bulk
+from ophost_ops.nn import softmax_on_devices
 
 import_submodules(__name__)
 
 
 def ophost_kernels() -> list[Kernel]:
-    return list(bulk.elementwise_kernels("Activation"))
+    return [*bulk.elementwise_kernels("Activation"), *softmax_on_devices.KERNELS]
 
 
 def ophost_passes() -> list[Pass]:

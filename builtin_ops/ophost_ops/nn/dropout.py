@@ -11,7 +11,7 @@ from ophost import FLOATS, Array, ArrayOp, Call, Param, Sample, Shape, ShapeErro
 def draw_dropout_mask(mask: Array, p: float, call: Call) -> Array:
     """Fill `mask` with 0 at the rate `p`, and elsewhere with `1 / (1 - p)`."""
     # Always float32, so that a seed drops the same elements in every dtype.
-    draws = call.rng.random(dtype=np.float32, out=call.scratch(mask.shape, np.float32))
+    draws = call.rng.random(mask.shape, np.float32, out=call.scratch(mask.shape, np.float32))
     np.greater_equal(draws, p, out=mask)
     if p < 1:
         mask *= 1 / (1 - p)
@@ -36,6 +36,7 @@ class Dropout(ArrayOp):
     dtypes = FLOATS
     widens_float16 = True
     writes_everything = True
+    any_device = True
     inplace = (("data", "output"),)
 
     def infer_shape(self, in_shape: Any) -> Any:

@@ -1,5 +1,10 @@
 """Random samplers."""
 
-from ophost import import_submodules
+from ophost import Kernel, import_submodules
+from ophost_ops.random.on_devices import KERNELS
 
 import_submodules(__name__)
+
+
+def ophost_kernels() -> list[Kernel]:
+    return KERNELS

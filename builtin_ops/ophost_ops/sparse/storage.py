@@ -65,6 +65,7 @@ class Retain(TensorOp):
 
     arguments = ("data", "indices")
     non_differentiable = ("indices",)
+    any_device = False
 
     def output_shape(self, *shapes: Shape) -> Shape:
         return shapes[0]
@@ -115,6 +116,7 @@ class GetNnz(TensorOp):
 
     axis: Annotated[int | None, Param("0 counts in each column, and 1 in each row.")] = None
     non_differentiable = ("data",)
+    any_device = False
 
     def output_shape(self, *shapes: Shape) -> Shape:
         if len(shapes[0]) != 2:

@@ -14,7 +14,7 @@ from ophost.contract.plan import Gradients, Plan
 from ophost.errors import ContractError
 from ophost.runtime.buffer import DeviceBuffer
 from ophost.runtime.context import CPU, Context
-from ophost.runtime.dtypes import DType, Shape
+from ophost.runtime.dtypes import DType
 from ophost.runtime.streams import drawing_for
 
 _HELD_ONCE = 2  # as in `array_plan`
@@ -46,9 +46,6 @@ class _DeviceCall:
 
     def gradient(self, index: int = 0) -> Any:
         return _raw(self._call.gradient(index))
-
-    def scratch(self, shape: Shape, dtype: Any) -> Any:
-        return _raw(self._call.scratch(shape, dtype))
 
 
 class _OnRawArrays:
@@ -127,7 +124,7 @@ class DeviceArrayPlan(ArrayPlan):
 
 
 class FallbackPlan(Plan):
-    """Runs a plan for the CPU on copies of a device's arrays."""
+    """Runs a plan for the CPU on copies of a device's arrays. A sparse result becomes dense."""
 
     is_stateless = True
 
@@ -158,7 +155,7 @@ class FallbackPlan(Plan):
         for original, copy in states:
             if original.writable:
                 original._assign(copy)
-        return [array._copy(self.ctx) for array in outputs]
+        return [copy_of(array._data, self.ctx) for array in outputs]
 
     def backward(
         self,
@@ -175,4 +172,4 @@ class FallbackPlan(Plan):
 
 
 def _moved(arrays: Sequence[NDArray | None], ctx: Context) -> list[Any]:
-    return [None if array is None else array._copy(ctx)._read_only() for array in arrays]
+    return [None if array is None else copy_of(array._data, ctx)._read_only() for array in arrays]

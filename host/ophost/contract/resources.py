@@ -50,4 +50,4 @@ def _scratch_allocator(shape: Shape, dtype: Any, ctx: Context) -> Allocator:
     if not all(hasattr(extent, "__index__") and extent >= 0 for extent in shape):
         raise ShapeError(f"scratch space cannot have the shape {shape}")
     allocate: Allocator = spec_of(tuple(map(int, shape)), as_dtype(dtype), ctx).empty
-    return allocate
+    return allocate if ctx.is_cpu else lambda: allocate().raw  # type: ignore[attr-defined]

@@ -66,7 +66,7 @@ class DeviceBackend:
 
     def memory(self, reset_peak: bool) -> tuple[int, int, int]:
         """The bytes of its pool that are in use and idle, and the most that were in use."""
-        raise DeviceError(f"{type(self).__name__} does not report its memory")
+        return 0, 0, 0
 
     def release(self) -> None:
         """Give idle pooled memory back."""
