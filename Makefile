@@ -3,8 +3,9 @@ BIN := .venv/bin
 C_SOURCES := $(shell find host builtin_ops -name '*.[ch]')
 
 TORCH ?= torch
+CUDA ?= cu13
 
-.PHONY: demo test test-all test-mpi test-sanitized lint bench
+.PHONY: demo test test-all test-mpi test-cuda test-gpu test-sanitized lint bench
 
 # Installs the checkout in editable form, and again whenever the C or the packaging changes.
 .venv/installed: pyproject.toml setup.py host/ophost/build.py $(C_SOURCES)
@@ -36,11 +37,38 @@ test-mpi: .venv/mpi-installed
 	$(BIN)/pytest -q plugins/ophost-mpi
 
 # Also the plugins' tests and the scaffolds', for which it installs MPICH, PyTorch and JAX.
-test-all: test test-mpi .venv/bridges-installed
+test-all: test test-cuda test-mpi .venv/bridges-installed
 	MYPYPATH=plugins/ophost-torch:plugins/ophost-jax $(BIN)/mypy -p ophost_torch -p ophost_jax
 	$(BIN)/pytest -q -n auto plugins/ophost-torch
 	$(BIN)/pytest -q -n auto plugins/ophost-jax
 	$(BIN)/pytest -q tests/integration
+
+# An environment on top of .venv, so that the plugin and CUDA's packages stay out of other tests.
+.venv/%/pyvenv.cfg: | .venv/installed
+	$(BIN)/python -m venv $(@D)
+	echo "import site; site.addsitedir('$$(echo $(CURDIR)/.venv/lib/*/site-packages)')" \
+		> "$$(echo $(@D)/lib/*/site-packages)/ophost.pth"
+
+.venv/cuda/installed: .venv/cuda/pyvenv.cfg plugins/ophost-cuda/pyproject.toml
+	$(@D)/bin/python -m pip install --quiet --no-compile -e 'plugins/ophost-cuda[test]'
+	touch $@
+
+.venv/gpu/installed: .venv/gpu/pyvenv.cfg plugins/ophost-cuda/pyproject.toml
+	$(@D)/bin/python -m pip install --quiet torchvision -e 'plugins/ophost-cuda[$(CUDA)]' \
+		-e plugins/ophost-torch
+	touch $@
+
+# ophost-cuda with no GPU: its kernels are simulated and compiled.
+test-cuda: .venv/cuda/installed
+	MYPYPATH=host:builtin_ops:plugins/ophost-cuda $(BIN)/mypy --config-file plugins/ophost-cuda/pyproject.toml
+	.venv/cuda/bin/python -m pytest -q -n auto plugins/ophost-cuda
+
+# The same on a GPU, then the benchmark. It looks for one before it downloads anything.
+test-gpu:
+	@nvidia-smi --list-gpus || { echo 'make test-gpu needs an NVIDIA GPU, and found none'; exit 1; }
+	$(MAKE) .venv/gpu/installed
+	OPHOST_TEST_GPU=1 $(GPU_RUNNER) .venv/gpu/bin/python -m pytest -q plugins/ophost-cuda
+	.venv/gpu/bin/python plugins/ophost-cuda/benchmark.py
 
 # The hostile-input tests again, with numba's bounds checks on and the C under AddressSanitizer.
 test-sanitized: .venv/installed
