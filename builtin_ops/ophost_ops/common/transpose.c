@@ -1,6 +1,6 @@
 /* Transposes each of `count` contiguous matrices of 4-byte or 8-byte elements.
  * Any extent may be 0. `from` and `to` must not overlap. No allocation, no state. */
-#include "transpose.h"
+#include "interleave.h"
 
 enum {
     TILE_ELEMENTS = 4096, /* a task's share */
@@ -25,12 +25,13 @@ static int transpose_tile(void *closure, int64_t index) {
     int64_t matrix = index / job->tiles_down / job->tiles_across * rows * columns;
     int64_t height = smaller(job->tile_rows, rows - top);
     int64_t end = smaller(first + job->tile_columns, columns);
-    for (int64_t left = first; left < end; left += LINE) {
+    int64_t panel = rows <= 4 ? job->tile_columns : LINE; /* a few rows write a single stream */
+    for (int64_t left = first; left < end; left += panel) {
         int64_t from = matrix + top * columns + left, to = matrix + left * rows + top;
-        int64_t width = smaller(LINE, end - left);
+        int64_t width = smaller(panel, end - left);
         if (job->element_bytes == sizeof(float))
-            transpose_float((const float *)job->from + from, columns, (float *)job->to + to, rows,
-                            height, width);
+            transpose_any_float((const float *)job->from + from, columns, (float *)job->to + to,
+                                rows, height, width);
         else
             transpose_double((const double *)job->from + from, columns, (double *)job->to + to,
                              rows, height, width);

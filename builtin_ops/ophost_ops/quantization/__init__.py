@@ -11,4 +11,4 @@ def ophost_quantizers() -> list[Quantizer]:
 
 
 def ophost_passes() -> list[Pass]:
-    return [Pass("int8 fusion", "ophost_ops.quantization.fusion:fuse_int8", priority=50)]
+    return [Pass("int8 fusion", "ophost_ops.quantization.fusion:fuse_int8", priority=-10)]

@@ -42,7 +42,7 @@ class _Grid(NamedTuple):
 
     start: int
     step: int
-    count: int
+    extent: int
     stride: int
     taps: list[tuple[int, int]]  # (shift, tap), in order
 
@@ -74,7 +74,7 @@ class Direct:
         for extent, grids in zip(source, axes, strict=True):
             shifts = [(shift, g) for g in grids for shift, _ in g.taps]
             before.append(max([0, *(-shift for shift, _ in shifts)]))
-            ends = (shift + (g.count - 1) * g.stride + 1 for shift, g in shifts)
+            ends = (shift + (g.extent - 1) * g.stride + 1 for shift, g in shifts)
             padded.append(before[-1] + max([extent, *ends]))
         channels = layer.groups * layer.channels
         self._padding = table(count, channels, *source, *before, *padded)
@@ -100,7 +100,7 @@ class Direct:
             self._sweeps.append(
                 table(
                     *layer,
-                    *(count, *(g.count for g in grids)),
+                    *(count, *(g.extent for g in grids)),
                     *map(int.__mul__, (1, *(g.stride for g in grids)), in_steps),
                     *map(int.__mul__, (1, *(g.step for g in grids)), out_steps),
                     sum(map(int.__mul__, (g.start for g in grids), out_steps[1:])),
