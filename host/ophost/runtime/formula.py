@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.core import ir, ir_utils
-from numba.core.compiler import CompilerBase, DefaultPassBuilder
+from numba.core.compiler import DefaultPassBuilder
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.imputils import impl_ret_borrowed
 from numba.core.untyped_passes import InlineClosureLikes
@@ -22,8 +22,9 @@ from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype
 
 from ophost.runtime import vmath
+from ophost.runtime.callee import CalleePipeline, compile_callee
 from ophost.runtime.fingerprint import is_from_library
-from ophost.runtime.jit import compile_uncached, tagged
+from ophost.runtime.jit import tagged
 
 NUMBER = types.Float | types.Integer | types.Boolean
 _LARGEST_UNROLLED_POWER = 16
@@ -91,10 +92,10 @@ def compile_formula(function: Any, real: Any) -> Any:
     def compile_once(helper: FunctionType) -> Any:
         if helper not in compiled:
             copy = tagged(_positional(helper), real.name)
-            compiled[helper] = compile_uncached(copy, forceinline=True, pipeline_class=Pipeline)
+            compiled[helper] = compile_callee(copy, Pipeline, forceinline=True)
         return compiled[helper]
 
-    class Pipeline(CompilerBase):  # type: ignore[misc]
+    class Pipeline(CalleePipeline):
         def define_pipelines(self) -> list[Any]:
             self.state.formula_settings = real, compile_once
             passes = DefaultPassBuilder.define_nopython_pipeline(self.state)

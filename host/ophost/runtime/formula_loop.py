@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 
 from ophost.errors import ContractError
 from ophost.runtime.broadcast import Layout, gather
+from ophost.runtime.callee import compile_callee
 from ophost.runtime.dtypes import Array, DType
 from ophost.runtime.formula import NUMBER, compile_formula
 from ophost.runtime.jit import cache_beside, compile_uncached, tagged
@@ -55,7 +56,7 @@ class FormulaLoop:
                     gather(sources[k], extents, strides[k], start, spare[k])
             apply(sources, spare, scalars, out, start, count)
 
-        body = compile_uncached(tagged(run_block))
+        body = compile_callee(tagged(run_block))
 
         def run(sources: Any, extents: Array, strides: Array, scalars: Any, out: Array) -> None:
             arguments = (sources, extents, strides, scalars, out)

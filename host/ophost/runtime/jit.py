@@ -79,7 +79,7 @@ def tagged(function: Any, *made_from: Any) -> FunctionType:
 
 
 def compile_uncached(function: FunctionType, **options: Any) -> Any:
-    return numba.njit(nogil=True, error_model="numpy", **options)(function)
+    return numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
 
 
 def cache_beside(home: FunctionType, dispatcher: Any) -> None:

@@ -27,9 +27,18 @@ class NumbaKernel:
 
         return compile_lazily(self.py_func, self.targetoptions)
 
+    @functools.cached_property
+    def _callee(self) -> Any:
+        """What other kernels call: a second dispatcher, which is far quicker to compile."""
+        from ophost.runtime.callee import compile_callee
+        from ophost.runtime.jit import tagged
+
+        # A copy, or numba would refuse a kernel that calls itself.
+        return compile_callee(tagged(self.py_func, self.targetoptions), **self.targetoptions)
+
     @property
     def _numba_type_(self) -> Any:
-        return self.dispatcher._numba_type_
+        return self._callee._numba_type_
 
     if TYPE_CHECKING:
 
