@@ -1,4 +1,4 @@
-"""Write the operator reference and the type stubs: `python tools/generate.py [--check]`."""
+"""Write the operator reference, type stubs and manifests: `python tools/generate.py [--check]`."""
 
 import argparse
 import sys
@@ -8,6 +8,7 @@ import reference
 import stubs
 
 import ophost
+from ophost.registry import ledger
 
 ROOT = Path(__file__).resolve().parents[1]
 
@@ -19,6 +20,8 @@ def generated() -> dict[Path, str]:
             raise SystemExit("\n".join(map(str, host.failures)))
         described = {name: host.describe(f"ophost:{name}") for name in host.operators()}
         files = {ROOT / "host" / name: text for name, text in stubs.files(described).items()}
+        manifests = map(ophost.Manifest, sorted(ledger.declared_by_hook))
+        files |= {manifest.path.resolve(): manifest.text() for manifest in manifests}
         return files | {ROOT / "docs" / "operators.md": reference.page(described)}
 
 

@@ -1,6 +1,5 @@
 """Every error that the host raises, and the way an error is tied to an operator."""
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -114,6 +113,8 @@ def blame(error: BaseException, operator: str, step: str) -> None:
 
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that offers the known names close to a misspelt one."""
+    import difflib  # on demand, to keep `import ophost` quick
+
     by_lowercase = {candidate.lower(): candidate for candidate in known}
     close = difflib.get_close_matches(name.lower(), by_lowercase)
     return f" Did you mean {' or '.join(repr(by_lowercase[c]) for c in close)}?" if close else ""

@@ -66,17 +66,25 @@ def offer_operators(module: ModuleType, make: Maker, prefix: str = "") -> None:
     vars(module).update(__getattr__=find, __dir__=names)
 
 
-def publish(module_name: str, make: Maker) -> None:
-    """Give a package the operators, its sub-namespaces, and its place on every Host."""
+def publish(module_name: str, old_name: str, make: Maker) -> None:
+    """Give a package the operators and its sub-namespaces."""
     module = sys.modules[module_name]
     offer_operators(module, make)
     for name, prefix in (PREFIXES | {"op": "", "_internal": ""}).items():
         child = ModuleType(f"{module_name}.{name}", f"The operators {prefix}*.")
         offer_operators(child, make, prefix)
         sys.modules[child.__name__] = vars(module)[name] = child
-    attribute = functools.cached_property(lambda host: BoundNamespace(host, module))
-    attribute.__set_name__(Host, module_name.rpartition(".")[2])
-    setattr(Host, str(attribute.attrname), attribute)
+    # MXNet's classes are also `mx.ndarray.ndarray.NDArray` and `mx.symbol.symbol.Symbol`.
+    vars(module)[old_name] = module
+
+
+def offer_on_hosts(name: str) -> None:
+    """Give every Host its own view of the module `ophost.<name>`, imported on first use."""
+    attribute = functools.cached_property(
+        lambda host: BoundNamespace(host, importlib.import_module(f"ophost.{name}"))
+    )
+    attribute.__set_name__(Host, name)
+    setattr(Host, name, attribute)
 
 
 class BoundNamespace:

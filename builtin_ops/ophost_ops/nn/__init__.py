@@ -1,10 +1,10 @@
 """The layers of neural networks."""
 
-from ophost import Kernel, Pass, import_submodules
+from ophost import Kernel, Manifest, Pass
 from ophost_ops import bulk
 from ophost_ops.nn import softmax_on_devices
 
-import_submodules(__name__)
+ophost_operators = Manifest(__name__).operators
 
 
 def ophost_kernels() -> list[Kernel]:

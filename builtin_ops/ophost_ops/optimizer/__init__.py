@@ -1,9 +1,9 @@
 """Weight updates."""
 
-from ophost import Kernel, hookimpl, import_submodules
+from ophost import Kernel, Manifest, hookimpl
 from ophost_ops.optimizer.on_devices import KERNELS
 
-import_submodules(__name__)
+ophost_operators = Manifest(__name__).operators
 
 
 @hookimpl

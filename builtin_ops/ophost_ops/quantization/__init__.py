@@ -1,9 +1,9 @@
 """8-bit arithmetic."""
 
-from ophost import Pass, Quantizer, import_submodules
+from ophost import Manifest, Pass, Quantizer
 from ophost_ops.quantization.forms import QUANTIZERS
 
-import_submodules(__name__)
+ophost_operators = Manifest(__name__).operators
 
 
 def ophost_quantizers() -> list[Quantizer]:

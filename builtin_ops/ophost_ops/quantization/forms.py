@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ophost import Array, FoldedForm, NodeView, QuantizedForm, Quantizer, Symbol, sym
+import ophost
+from ophost import Array, FoldedForm, QuantizedForm, Quantizer
 
 _RELU = QuantizedForm(
     "_contrib_quantized_act", {"act_type": "relu"}, only_follows=True, ignores_negatives=True
@@ -31,7 +32,7 @@ def _pooling(prop: Any) -> QuantizedForm | None:
     return QuantizedForm("_contrib_quantized_pooling", only_follows=True)
 
 
-def _fold_batch_norm(node: NodeView, weights: dict[str, Array]) -> Symbol | None:
+def _fold_batch_norm(node: "ophost.NodeView", weights: dict[str, Array]) -> "ophost.Symbol | None":
     """Scale the filters of the layer before, and shift its bias. Without one, `beta` is that."""
     layer = node.inputs[0].node
     if layer is None or layer.uses != [1] or len(node.uses) != 1:
@@ -56,7 +57,7 @@ def _fold_batch_norm(node: NodeView, weights: dict[str, Array]) -> Symbol | None
         weight_name, bias_name = names[4], names[5 if bias else 1]
         weights[weight_name] = (weight.T * scale).T.astype(weight.dtype)
         weights[bias_name] = shift.astype(weight.dtype)
-    return layer.changed([*layer.inputs[:2], sym.Variable(bias_name)], no_bias=False)
+    return layer.changed([*layer.inputs[:2], ophost.sym.Variable(bias_name)], no_bias=False)
 
 
 QUANTIZERS = [

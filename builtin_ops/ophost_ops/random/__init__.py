@@ -1,9 +1,9 @@
 """Random samplers."""
 
-from ophost import Kernel, import_submodules
+from ophost import Kernel, Manifest
 from ophost_ops.random.on_devices import KERNELS
 
-import_submodules(__name__)
+ophost_operators = Manifest(__name__).operators
 
 
 def ophost_kernels() -> list[Kernel]:

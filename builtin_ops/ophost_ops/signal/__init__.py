@@ -1,5 +1,5 @@
 """Transforms and sketches."""
 
-from ophost import import_submodules
+from ophost import Manifest
 
-import_submodules(__name__)
+ophost_operators = Manifest(__name__).operators

@@ -1,13 +1,14 @@
 """Elementwise arithmetic, reductions, shapes, indexing and products."""
 
-from ophost import Kernel, Operator, Pass, import_submodules
+from ophost import Kernel, Manifest, Operator, Pass
 from ophost_ops import bulk
 
-import_submodules(__name__)
+_MANIFEST = Manifest(__name__)
 
 
 def ophost_operators() -> list[Operator]:
-    return [Operator("_fused_elementwise", "ophost_ops.bulk.fused:FusedElementwise")]
+    fused = Operator("_fused_elementwise", "ophost_ops.bulk.fused:FusedElementwise")
+    return [*_MANIFEST.operators(), fused]
 
 
 def ophost_kernels() -> list[Kernel]:

@@ -1,6 +1,7 @@
 """Symbol: some outputs of a graph. `ophost.sym` attaches arithmetic and the operator methods."""
 
 import functools
+import importlib
 import numbers
 import os
 import warnings
@@ -36,6 +37,12 @@ from ophost.runtime.context import Context, as_context
 from ophost.runtime.dtypes import as_dtype
 
 
+@functools.cache
+def _attach_methods() -> None:
+    """A symbol may be made before `ophost.sym` is imported, as when it is unpickled."""
+    importlib.import_module("ophost.sym")
+
+
 class Symbol:
     """One or more outputs of a graph of operators, to be bound to arrays and run."""
 
@@ -43,6 +50,7 @@ class Symbol:
 
     def __init__(self, heads: Iterable[Edge]) -> None:
         self._heads = tuple(heads)
+        _attach_methods()
 
     @functools.cached_property
     def _graph(self) -> IndexedGraph:

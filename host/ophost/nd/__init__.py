@@ -66,7 +66,7 @@ _methods.attach_methods()
 globals().update({row.function: _methods.binary_function(row) for row in _BINARY})
 true_divide = globals()["divide"]
 
-_publish(__name__, _function_for)
+_publish(__name__, "ndarray", _function_for)
 _offer_samplers(_sys.modules[__name__], _draw)
 
 if _TYPE_CHECKING:

@@ -11,6 +11,7 @@ from ophost.errors import ContractError
 class Operator:
     """An operator. `target` is its `CustomOpProp` class, or "module:Class" to import on first use.
 
+    It may also be "module" alone, for the class which that module registers under `name`.
     Of two operators with one name, the higher `priority` wins, and equal ones are an error.
     """
 

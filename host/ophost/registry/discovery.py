@@ -1,5 +1,6 @@
 """Find the installed plugins without importing them, and load one."""
 
+import functools
 import importlib
 import pkgutil
 import re
@@ -57,9 +58,10 @@ def installed_plugins() -> list[Plugin]:
     from importlib.metadata import entry_points
 
     found = set()
+    name_of = functools.cache(lambda dist: dist.name)  # which parses all of its metadata
     for point in entry_points(group="ophost"):
         module, _, attribute = point.value.partition("[")[0].partition(":")
-        provider = Provider(point.name, point.dist.name if point.dist else None)
+        provider = Provider(point.name, name_of(point.dist) if point.dist else None)
         found.add(Plugin(provider, module.strip(), attribute.strip() or None))
     return sorted(found, key=lambda plugin: (str(plugin.provider), plugin.provider.name))
 
@@ -124,6 +126,12 @@ def import_target(target: Any) -> Any:
         found = pkgutil.resolve_name(target)
     _check_api(sys.modules.get(module))
     return found
+
+
+def class_in(target: Any, name: str) -> Any:
+    """An operator's imported target; or, if that is a module, what it registered as `name`."""
+    is_module = isinstance(target, ModuleType)
+    return ledger.class_registered(target.__name__, name) if is_module else target
 
 
 def origin_of(target: type | str) -> str:

@@ -54,7 +54,7 @@ class Host:
     Nothing is scanned or imported until an operator is first needed.
     """
 
-    #: This host's `nd` and `sym`, which those modules attach.
+    #: This host's `nd` and `sym`, which `namespace` attaches.
     nd: Any
     sym: Any
 
@@ -286,6 +286,7 @@ class Host:
     def _resolve(self, name: str, prefer_script: bool) -> ResolvedOperator:
         declaration, provider = self._choose(name, prefer_script)
         target = self._import(declaration.target, provider, f"the operator {name!r}")
+        target = discovery.class_in(target, declaration.name)
         names = {declaration.name, *declaration.aliases}
         kernels = [
             (kernel, source)

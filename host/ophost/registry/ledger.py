@@ -11,11 +11,14 @@ from contextvars import ContextVar
 from itertools import takewhile
 from types import FrameType
 
+from ophost.errors import PluginError
 from ophost.registry.declarations import Operator
 
 _loading: ContextVar[str | None] = ContextVar("loading", default=None)
 # (module, operator's name) -> the declaration, the module's spec, and the plugin that imported it
 _ledger: dict[tuple[str, str], tuple[Operator, object, str | None]] = {}
+#: The packages with a `Manifest`. Importing one of their modules, by any route, changes no host.
+declared_by_hook: set[str] = set()
 
 
 @contextlib.contextmanager
@@ -34,7 +37,27 @@ def note(declaration: Operator) -> bool:
     plugin = _loading.get()
     if module != "__main__" or plugin:
         _ledger[module, declaration.name] = (declaration, _spec_of(module), plugin)
-    return plugin is None
+    return plugin is None and not any(_is_within(module, each) for each in tuple(declared_by_hook))
+
+
+def _is_within(module: str, package: str) -> bool:
+    return f"{module}.".startswith(f"{package}.")
+
+
+def registered_within(package: str) -> list[tuple[str, Operator]]:
+    """What the package's modules have registered, each after its module, in a fixed order."""
+    return [
+        (module, declaration)
+        for (module, _), (declaration, spec, _) in sorted(_ledger.copy().items())
+        if _is_within(module, package) and spec is _spec_of(module)
+    ]
+
+
+def class_registered(module: str, name: str) -> type | str:
+    """The class that an imported module has registered under this name."""
+    if (module, name) not in _ledger:
+        raise PluginError(f"the module {module!r} registers no operator {name!r}")
+    return _ledger[module, name][0].target
 
 
 def _running_modules() -> Iterator[str]:
@@ -58,12 +81,16 @@ def registered_by(plugin: str, plugins: Collection[str]) -> list[Operator]:
     belongs to the plugin that imported it.
     """
     owned: dict[tuple[str, str | None], bool] = {}
-    found = []
+    found, top = [], plugin.partition(".")[0]
     for (module, _), (declaration, spec, loader) in list(_ledger.items()):
+        if loader != plugin and not module.startswith(top):
+            continue  # first, or the work would grow as the cube of the number of plugins
         if spec is not _spec_of(module):
             continue  # left by an import that failed, or that has since been done again
         if (module, loader) not in owned:
-            nearest = max(_kinship(module, other) for other in (plugin, *plugins))
+            package = module.partition(".")[0]
+            kin = (other for other in plugins if other.startswith(package))
+            nearest = max(_kinship(module, other) for other in (plugin, *kin))
             is_owner = _kinship(module, plugin) == nearest if nearest else loader == plugin
             owned[module, loader] = is_owner
         if owned[module, loader]:

@@ -30,7 +30,7 @@ var = Variable
 globals().update({row.function: _functions.binary_function(row) for row in _BINARY})
 pow = globals()["power"]
 _functions.attach_methods()
-_publish(__name__, _functions.function_for)
+_publish(__name__, "symbol", _functions.function_for)
 _offer_samplers(_sys.modules[__name__])
 vars(globals()["random"])["multinomial"] = _functions.multinomial
 

@@ -1,5 +1,1 @@
 """Convolution whose taps move by learned offsets."""
-
-from ophost import import_submodules
-
-import_submodules(__name__)

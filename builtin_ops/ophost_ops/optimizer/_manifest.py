@@ -1,0 +1,11 @@
+# Generated from the package's modules. While it is stale they are all imported, which is slower.
+# fmt: off
+# ruff: noqa
+CHECKSUM = 1702696359
+OPERATORS = [
+    ["adam_update", ".updates", [], 0],
+    ["nag_mom_update", ".updates", [], 0],
+    ["rmsprop_update", ".updates", [], 0],
+    ["sgd_mom_update", ".updates", [], 0],
+    ["sgd_update", ".updates", [], 0],
+]
