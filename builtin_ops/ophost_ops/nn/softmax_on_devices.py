@@ -8,8 +8,11 @@ from ophost import Array, Call, Kernel, Shape
 
 
 def _shifted(op: Any, data: Array) -> Any:
-    scaled = data / op.temperature if op.temperature else data
-    return scaled - scaled.max(op.axis, keepdims=True)
+    """The logits less the largest. The temperature comes second, as it could overflow them."""
+    if not op.temperature:
+        return data - data.max(op.axis, keepdims=True)
+    extreme = data.max if op.temperature > 0 else data.min
+    return (data - extreme(op.axis, keepdims=True)) / op.temperature
 
 
 class Softmax:

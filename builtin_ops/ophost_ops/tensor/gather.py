@@ -111,7 +111,8 @@ class _Gather(TensorOp):
         if call.xp is np:
             _add_rows(positions, rows, table)
         else:
-            np.add.at(table, (slice(None), positions), rows)
+            key: Any = slice(None), positions
+            np.add.at(table, key, rows)
         return (d_data if sums is d_data else store(sums, d_data)), None
 
 

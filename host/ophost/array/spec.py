@@ -3,7 +3,7 @@
 import functools
 
 from ophost.errors import ParameterError
-from ophost.runtime.context import Context
+from ophost.runtime.context import Allocator, Context
 from ophost.runtime.dtypes import DType, Shape, as_dtype
 
 # In the order of MXNet's codes.
@@ -19,6 +19,8 @@ class Spec:
     """
 
     __slots__ = ("ctx", "dtype", "empty", "shape", "stype", "zeros")
+    empty: Allocator
+    zeros: Allocator
 
     def __init__(self, shape: Shape, dtype: DType, ctx: Context, stype: str = "default") -> None:
         # `np.longlong` equals int64 as a key, but is another class.

@@ -71,13 +71,8 @@ class _OnRawArrays:
 class DeviceArrayPlan(ArrayPlan):
     """Runs an operator on the device's own arrays."""
 
-    def forward(self, op: Any, *call: Any, **options: Any) -> list[NDArray]:
-        shim: Any = _OnRawArrays(op, self.ctx.device)
-        return super().forward(shim, *call, **options)
-
-    def backward(self, op: Any, *call: Any, **options: Any) -> Gradients:
-        shim: Any = _OnRawArrays(op, self.ctx.device)
-        return super().backward(shim, *call, **options)
+    def start(self, values: dict[str, Any] | None) -> Any:
+        return _OnRawArrays(super().start(values), self.ctx.device)
 
     def _accept(
         self,

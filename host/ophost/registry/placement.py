@@ -1,6 +1,5 @@
 """Choose how an operator runs when its arrays are not on the CPU."""
 
-import functools
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -45,15 +44,17 @@ def plan_on_device(
         return fallback
 
     def inside(function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
         def wrapper(*args: Any, **options: Any) -> Any:
             with ctx, device.active():  # as in MXNet, the arrays that it makes are on the device
                 return function(*args, **options)
 
         return wrapper
 
-    make = functools.partial(DeviceArrayPlan, op=prop) if takes_raw_arrays else prop._plan
-    plan: Plan = inside(make)(operator.name, specs=specs, ctx=ctx)
+    plan: Plan = (
+        inside(DeviceArrayPlan)(operator.name, prop, specs, ctx)
+        if takes_raw_arrays
+        else inside(prop._plan)(operator.name, specs, ctx)
+    )
     plan.plugin = str(kernel[1] if kernel else operator.provider)
     plan.kernel = kernel[0].label if kernel else None
     for method in ("start", "forward", "backward"):

@@ -31,7 +31,8 @@ class DeviceBuffer(NDArrayOperatorsMixin):
 
     @property
     def dtype(self) -> DType:
-        return np.dtype(self.raw.dtype)
+        dtype: DType = self.raw.dtype
+        return dtype
 
     @property
     def ndim(self) -> int:
