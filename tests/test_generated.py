@@ -53,3 +53,13 @@ def test_mypy_accepts_right_calls_and_rejects_wrong_ones(tmp_path):
     lines = enumerate(CALLS.splitlines(), 1)
     expected = [(str(number), line.partition("# ")[2]) for number, line in lines if "#" in line]
     assert found == expected, run.stdout + run.stderr
+
+
+def test_an_operator_is_found_without_importing_the_others():
+    """Fails while a manifest is stale: run `python tools/generate.py`."""
+    code = "import sys, ophost; ophost.nd.contrib.box_nms; print(*sys.modules)"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    loaded = set(run.stdout.split())
+    assert "ophost_ops.vision.boxes.box_nms" in loaded
+    others = "vision.boxes.proposal vision.sampling nn.convolution tensor.unary random.samplers"
+    assert not loaded & {"ophost.graph", *(f"ophost_ops.{name}" for name in others.split())}

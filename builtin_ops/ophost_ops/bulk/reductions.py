@@ -8,7 +8,7 @@ from ophost import Array, ArrayOp, Call, DType, Shape
 from ophost_ops.bulk.blocks import Program
 from ophost_ops.bulk.reduce import Reduction
 from ophost_ops.bulk.tracing import Trace
-from ophost_ops.tensor.reduction import Reduced
+from ophost_ops.tensor.base import Reduced
 
 
 class _Reducing(ArrayOp):

@@ -7,8 +7,7 @@ import numpy as np
 from ophost import Array, Csr
 from ophost_ops.sparse.base import dense, sparse_kernel
 from ophost_ops.tensor.arithmetic import divide_integers
-from ophost_ops.tensor.base import silently, store
-from ophost_ops.tensor.reduction import reduced
+from ophost_ops.tensor.base import reduced, silently, store
 
 
 @sparse_kernel("slice", ["csr"], lambda op, shapes: set(op.step) <= {None, 1})

@@ -1,7 +1,8 @@
 """What the tensor operators share: base classes, the making of a table's rows, and axes."""
 
+import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -89,3 +90,21 @@ def axes_of(axes: Iterable[int], rank: int, name: str = "axis") -> tuple[int, ..
 def with_extent(shape: Shape, axis: int, *extents: int) -> Shape:
     """The shape with one axis, counted from the front, replaced by any number of others."""
     return (*shape[:axis], *extents, *shape[axis + 1 :])
+
+
+class Reduced(NamedTuple):
+    axes: tuple[int, ...]  # ascending
+    kept: Shape  # the input's shape, with 1 for each of them
+    rest: Shape  # the input's shape without them
+    terms: int  # how many elements go into each result
+
+
+def reduced(shape: Shape, named: tuple[int, ...] | None, exclude: bool = False) -> Reduced:
+    chosen = axes_of(named or (), len(shape))
+    axes = tuple(axis for axis in range(len(shape)) if not chosen or (axis in chosen) != exclude)
+    return Reduced(
+        axes,
+        tuple(1 if axis in axes else extent for axis, extent in enumerate(shape)),
+        tuple(extent for axis, extent in enumerate(shape) if axis not in axes) or (1,),
+        math.prod(shape[axis] for axis in axes),
+    )

@@ -1,8 +1,7 @@
 """Sums, products, extremes and norms over any set of axes."""
 
-import math
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
@@ -18,30 +17,12 @@ from ophost import (
     register,
 )
 from ophost_ops.tensor.arithmetic import divide_integers
-from ophost_ops.tensor.base import TensorOp, as_float, axes_of, silently, store
+from ophost_ops.tensor.base import Reduced, TensorOp, as_float, reduced, silently, store
 from ophost_ops.tensor.summation import sum_into
 from ophost_ops.tensor.unary import sign
 
 Axes = Annotated[tuple[int, ...] | None, Param("The axes to reduce. None or () means all.")]
 KeepDims = Annotated[bool, Param("Leave the reduced axes in the result, with length 1.")]
-
-
-class Reduced(NamedTuple):
-    axes: tuple[int, ...]  # ascending
-    kept: Shape  # the input's shape, with 1 for each of them
-    rest: Shape  # the input's shape without them
-    terms: int  # how many elements go into each result
-
-
-def reduced(shape: Shape, named: tuple[int, ...] | None, exclude: bool = False) -> Reduced:
-    chosen = axes_of(named or (), len(shape))
-    axes = tuple(axis for axis in range(len(shape)) if not chosen or (axis in chosen) != exclude)
-    return Reduced(
-        axes,
-        tuple(1 if axis in axes else extent for axis, extent in enumerate(shape)),
-        tuple(extent for axis, extent in enumerate(shape) if axis not in axes) or (1,),
-        math.prod(shape[axis] for axis in axes),
-    )
 
 
 class _Reduction(TensorOp):

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import os
-import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, BinaryIO
@@ -69,6 +68,8 @@ def _read_npy(file: BinaryIO) -> _Contents:
 
 
 def _write_npz(file: BinaryIO, arrays: Sequence[NDArray], names: Sequence[str]) -> None:
+    import zipfile
+
     if any("\0" in name or len(name.encode()) > _LONGEST_ZIP_NAME for name in names):
         raise InputError(f"a name in a .npz file has no NUL and at most {_LONGEST_ZIP_NAME} bytes")
     # Not np.savez, whose own parameters could not be names.
@@ -79,6 +80,8 @@ def _write_npz(file: BinaryIO, arrays: Sequence[NDArray], names: Sequence[str]) 
 
 
 def _read_npz(file: BinaryIO) -> _Contents:
+    import zipfile
+
     # Not np.load, which takes "a.npy" for "a", and hides all but one member of a repeated name.
     with _parsing(".npz"), zipfile.ZipFile(file) as archive:
         arrays = [_npy_array(archive.open(member)) for member in archive.infolist()]

@@ -1,5 +1,7 @@
 """Find a compiled C library, and open it with the prototypes that its source states."""
 
+import ctypes
+import importlib
 import os
 import re
 from pathlib import Path
@@ -25,17 +27,29 @@ def library_path(source: Path, variant: str) -> Path:
     return Path(override, name) if override else source.with_name(name)
 
 
-def open_library(source: Path, variant: str) -> Library:
-    import cffi
+class _Functions:
+    """A library's functions as attributes, each given its C type when it is first used."""
 
-    parameters, declarations = {}, ["int oph_connect(void *);"]
+    def __init__(self, ffi: Any, library: ctypes.CDLL, types: dict[str, str]) -> None:
+        self._ffi, self._library, self._types = ffi, library, types
+
+    def __getattr__(self, name: str) -> Any:
+        address = ctypes.cast(self._library[name], ctypes.c_void_p).value
+        return vars(self).setdefault(name, self._ffi.cast(self._types[name], address))
+
+
+def open_library(source: Path, variant: str) -> Library:
+    # The FFI of cffi's compiled modules reads a type in C. `cffi.FFI` would import pycparser.
+    backend: Any = importlib.import_module("_cffi_backend")
+
+    parameters, types = {}, {"oph_connect": "int (*)(void *)"}
     for result, name, listed in _EXPORT.findall(source.read_text(encoding="utf-8")):
         parameters[name] = [parameter.text for parameter in parse_parameters(listed)]
-        declarations.append(f"{result}{name}({', '.join(parameters[name])});")
-    ffi: Any = cffi.FFI()
-    ffi.cdef("".join(declarations))
+        # cffi ignores `const`, and cannot read it in every place where C allows it.
+        types[name] = re.sub(r"\bconst\b", "", f"{result}(*)({', '.join(parameters[name])})")
     try:
-        symbols = ffi.dlopen(str(library_path(source, variant)))
+        library = ctypes.CDLL(str(library_path(source, variant).absolute()))
     except OSError as error:
         raise PluginError(f"cannot load the library built from {source}: {error}") from error
-    return Library(ffi, ffi._backend.from_buffer, symbols, parameters)
+    ffi = backend.FFI()
+    return Library(ffi, backend.from_buffer, _Functions(ffi, library, types), parameters)

@@ -3,9 +3,9 @@
 import contextlib
 import functools
 import hashlib
+import os
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -29,7 +29,7 @@ class Fingerprint:
     """`digest` covers some values, the functions that they reach and the constants of those."""
 
     def __init__(self, *values: Any) -> None:
-        self._packages = {"ophost"}
+        self._packages = {"ophost.runtime"}  # all of the host that generates code
         self._seen: dict[Any, int] = {}
         self.digest = hashlib.sha256(repr(self._describe(values, [])).encode()).hexdigest()
 
@@ -74,7 +74,8 @@ class Fingerprint:
         if function in self._seen:
             return self._seen[function]
         self._seen[function] = len(self._seen)
-        self._packages.add(package_of(function))
+        if package_of(function) != "ophost":
+            self._packages.add(package_of(function))
         names, space = sorted(_names(function.__code__)), function.__globals__
         read = {name: space[name] for name in names if name in space}
         defaults = function.__defaults__, function.__kwdefaults__
@@ -101,9 +102,15 @@ def _package_digest(name: str) -> str:
 @functools.cache
 def _digest_sources(module: ModuleType | None, spec_id: int) -> str:
     folders = getattr(module, "__path__", ())
-    files = [file for folder in folders for file in sorted(Path(folder).rglob("*.py"))]
+    files = sorted(file for folder in folders for file in _sources_in(folder))
     digest = hashlib.sha256()
-    for file in files or [Path(getattr(module, "__file__", None) or "")]:
-        if file.is_file():
-            digest.update(file.read_bytes())
+    for file in files or [getattr(module, "__file__", None) or ""]:
+        with contextlib.suppress(OSError), open(file, "rb", buffering=0) as source:
+            digest.update(source.read())
     return digest.hexdigest()
+
+
+def _sources_in(top: str) -> Iterator[str]:
+    for folder, children, names in os.walk(top):
+        children[:] = [name for name in children if name != "__pycache__"]  # full of kernels
+        yield from (os.path.join(folder, name) for name in names if name.endswith(".py"))

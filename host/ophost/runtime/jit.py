@@ -7,6 +7,7 @@ from typing import Any
 import numba
 from llvmlite import binding
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 from ophost.runtime.fingerprint import Fingerprint
 from ophost.runtime.threads import runner_address
@@ -15,6 +16,8 @@ from ophost.version import VERSION
 # Compiled code calls the pool by name, since an address would not outlive the process.
 RUNNER_SYMBOL = "ophost_run_job"
 binding.add_symbol(RUNNER_SYMBOL, runner_address())
+# Of the symbols that numba's code may call on, these alone are defined by the compiler's modules.
+_HASH_KEY = b"_numba_hashsecret_"
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
@@ -34,12 +37,23 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
         made_from = Fingerprint(self._dispatcher, VERSION, numba.config.BOUNDSCHECK)
         self._cache_file._source_stamp = made_from.digest, made_from.sources()
         try:
-            found = super().load_overload(signature, context)
+            found = self._load(signature, context)
         except Exception:  # a damaged or unreadable entry only means compiling again
             with contextlib.suppress(OSError):
                 self.flush()
             found = None
         return found or (self.behind and self.behind.load_overload(signature, context))
+
+    def _load(self, signature: Any, context: Any) -> Any:
+        """As numba's `load_overload`, which first imports the whole compiler and SciPy's BLAS."""
+        saved = self._cache_file.load(self._index_key(signature, context.codegen()))
+        if saved is None:
+            return None
+        rtsys.initialize(context)
+        _, _, (machine_code, _) = saved[0]
+        if _HASH_KEY in machine_code:
+            context.refresh()
+        return self._impl.rebuild(context, saved)
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with contextlib.suppress(OSError):
