@@ -7,7 +7,7 @@ import pytest
 
 import ophost
 from ophost import autograd, nd
-from ophost_ops.vision.boxes.ranking import best_first
+from ophost_ops.vision.boxes.base import LIBRARIES, layout_of
 
 contrib = nd.contrib
 both_floats = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -92,8 +92,61 @@ def test_ranking_is_a_stable_sort(rng, dtype, count):
     ):
         scores = scores.astype(dtype)
         expected = falling(scores)[: (scores > -1).sum()]
+        rows = np.zeros((count, 6), dtype)  # empty boxes, which never suppress each other
+        rows[:, 0], rows[:, 1] = np.arange(count), scores
         for limit in (0, 1, count // 7, count):
-            assert best_first(scores, dtype(-1), limit).tolist() == expected[:limit].tolist()
+            ranked = contrib.box_nms(rows, valid_thresh=-1, topk=limit)[:, 0]
+            assert ranked[ranked >= 0].tolist() == expected[:limit].tolist()
+
+
+def awkward_scene(rng, kind, count):
+    """Boxes that are as crowded whatever their count, of which some are then made awkward."""
+    boxes = random_boxes(rng, (count,), extent=count**0.5, sizes=(0.5, 2))
+    outliers = {
+        "huge": [-1e15, -1e15, 1e15, 1e15],
+        "remote": [1e15, 1e15, 2e15, 2e15],
+        "long": [-1e20, 0, 1e20, 1],
+        "tiny": [0, 0, 1e-18, 1e-18],
+        "infinite": [-np.inf, 0, np.inf, 1],
+        "nan": [0, np.nan, 1, 1],
+    }
+    if kind in outliers:
+        boxes[0] = outliers[kind]
+    elif kind == "every outlier":
+        boxes[::10] = rng.choice(list(outliers.values()), len(boxes[::10]))
+    elif kind == "two crowds":
+        boxes[::2] += 1e6
+    elif kind == "three scales":
+        boxes[::3] *= 1e-18
+        boxes[1::3] *= 1e9
+    elif kind == "one line":
+        boxes += np.outer(np.arange(count), [1, 0, 1, 0]) - boxes[:, [0, 1, 0, 1]]
+    rows = scored(rng, boxes).astype(np.float32)
+    if kind == "one pile of classes":
+        rows[:, 0], rows[:, 2:] = np.arange(count), [0, 0, 1, 1]
+    return rows
+
+
+@pytest.mark.parametrize("threshold", [0, 0.5, 0.9])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *("plain", "huge", "remote", "long", "tiny", "infinite", "nan", "every outlier"),
+        *("two crowds", "three scales", "one line", "one pile of classes"),
+    ],
+)
+def test_no_box_makes_suppression_quadratic(rng, kind, threshold):
+    rows = awkward_scene(rng, kind, 600)
+    with np.errstate(all="ignore"):
+        expected = reference_nms(rows, threshold)
+    found = contrib.box_nms(rows, overlap_thresh=threshold, id_index=0)
+    assert np.array_equal(found, expected, equal_nan=True)
+
+    count, comparisons = 40_000, np.zeros(1, np.int64)
+    rows = awkward_scene(rng, kind, count)
+    layout = layout_of(1, count, 6, 2, 1, 0, count, -1, False, False, False)
+    LIBRARIES[rows.dtype].nms(rows, np.empty_like(rows), None, comparisons, layout, threshold, 0)
+    assert 0 < comparisons[0] < 400 * count  # all pairs would be 20,000 for each box
 
 
 @both_floats

@@ -1,13 +1,18 @@
 """What the box operators share outside their kernels: dtypes, thresholds and shape checks."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from ophost import Array, ArrayOp, DType, Shape, ShapeError
+from ophost import Array, ArrayOp, CLibrary, DType, Shape, ShapeError
 
 BoxFormat = Literal["corner", "center"]
 FORMATS = "'corner' is (x1, y1, x2, y2), and 'center' is (x, y, width, height)."
+LIBRARIES = {
+    np.dtype(name): CLibrary(Path(__file__).with_name(f"boxes_{name}.c"))
+    for name in ("float32", "float64")
+}
 
 
 class GradientFreeOp(ArrayOp):
@@ -44,6 +49,12 @@ def numbers(values: Any, dtype: DType) -> Array:
     """The values as an array, in which those that are too large are infinite."""
     with np.errstate(over="ignore"):
         return np.array(values, dtype)
+
+
+def layout_of(*members: int) -> Array:
+    """The members of one of the C kernels' layouts, in the order that its header declares."""
+    # A column or a class may be any integer, and past these bounds they all mean the same.
+    return np.array([min(max(member, -(2**63)), 2**63 - 1) for member in members], np.int64)
 
 
 def threshold_of(value: float, dtype: DType, *, inclusive: bool = False) -> Any:

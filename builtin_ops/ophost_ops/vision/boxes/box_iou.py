@@ -20,8 +20,8 @@ def _box_at(boxes: Array, row: int, is_center: bool) -> Any:
 
 
 @kernel
-def as_columns(boxes: Array, is_center: bool) -> Array:
-    """Boxes (count, 4) as the table (5, count) that `overlaps_with` takes."""
+def _as_columns(boxes: Array, is_center: bool) -> Array:
+    """Boxes (count, 4) as the table (5, count) that `_overlaps_with` takes."""
     table = np.empty((5, len(boxes)), boxes.dtype)
     for i in range(len(boxes)):
         table[0, i], table[1, i], table[2, i], table[3, i], table[4, i] = _box_at(
@@ -31,7 +31,7 @@ def as_columns(boxes: Array, is_center: bool) -> Array:
 
 
 @kernel
-def overlaps_with(box: Box, table: Array, start: int, out: Array) -> None:
+def _overlaps_with(box: Box, table: Array, start: int, out: Array) -> None:
     """Fill `out` with the IoU of a box and each of the table's from `start` on. NaN becomes 0."""
     first = np.uint64(start)
     for i in range(len(out)):
@@ -45,7 +45,7 @@ def _wide_tile(tile: int, lhs: Array, table: Array, out: Array, is_center: bool)
     across = -(-out.shape[1] // _TILE_COLUMNS)
     top, left = tile // across * _TILE_ROWS, tile % across * _TILE_COLUMNS
     for row in range(top, min(top + _TILE_ROWS, len(lhs))):
-        overlaps_with(
+        _overlaps_with(
             _box_at(lhs, row, is_center), table, left, out[row][left : left + _TILE_COLUMNS]
         )
 
@@ -53,10 +53,10 @@ def _wide_tile(tile: int, lhs: Array, table: Array, out: Array, is_center: bool)
 @kernel
 def _narrow_tile(tile: int, lhs: Array, rhs: Array, out: Array, is_center: bool) -> None:
     top = tile * _NARROW_ROWS
-    table, rows = as_columns(lhs[top : top + _NARROW_ROWS], is_center), out[top:]
+    table, rows = _as_columns(lhs[top : top + _NARROW_ROWS], is_center), out[top:]
     overlaps = np.empty(table.shape[1], out.dtype)
     for column in range(len(rhs)):
-        overlaps_with(_box_at(rhs, column, is_center), table, np.int64(0), overlaps)
+        _overlaps_with(_box_at(rhs, column, is_center), table, np.int64(0), overlaps)
         for row in range(len(overlaps)):
             rows[row, column] = overlaps[row]
 
@@ -69,7 +69,7 @@ def _all_pairs(lhs: Array, rhs: Array, out: Array, is_center: bool) -> None:
         parallel_for(_narrow_tile, tiles, (lhs, rhs, out, is_center), work=work)
     else:
         tiles = -(-len(lhs) // _TILE_ROWS) * -(-len(rhs) // _TILE_COLUMNS)
-        table = as_columns(rhs, is_center)
+        table = _as_columns(rhs, is_center)
         parallel_for(_wide_tile, tiles, (lhs, table, out, is_center), work=work)
 
 

@@ -17,99 +17,17 @@ from ophost import (
     Sample,
     Shape,
     ShapeError,
-    kernel,
-    parallel_for,
     register,
 )
-from ophost_ops.vision.boxes.base import FORMATS, BoxFormat, at_most, threshold_of
-from ophost_ops.vision.boxes.geometry import HALF, ZERO, box_from, to_center, to_corners
-from ophost_ops.vision.boxes.ranking import best_first
-from ophost_ops.vision.boxes.suppression import FIELDS, set_candidate, suppress
-
-# The columns of the first coordinate, the score and the class.
-_Columns = tuple[int, int, int]
-# topk, background_id, force_suppress, and whether the input and the output are centres.
-_Options = tuple[int, int, bool, bool, bool]
-_NO_SOURCES = np.empty((0, 0), np.int64)  # given when backward will not run
-
-
-@kernel
-def _nms_image(
-    image: int,
-    data: Array,
-    out: Array,
-    sources: Array,
-    columns: _Columns,
-    options: _Options,
-    thresholds: Array,
-) -> None:
-    at, score_at, class_at = columns
-    topk, background, force, from_center, to_centers = options
-    overlap, floor = thresholds[0], thresholds[1]
-    rows, result = data[image], out[image]
-
-    scores = np.empty(len(rows), data.dtype)
-    for i in range(len(rows)):
-        is_background = class_at >= 0 and rows[i, class_at] == background
-        scores[i] = floor if is_background else rows[i, score_at]
-    order = best_first(scores, floor, topk)
-
-    candidates = np.empty((len(order), FIELDS), data.dtype)
-    for rank in range(len(order)):
-        i = order[rank]
-        box = box_from(rows[i, at], rows[i, at + 1], rows[i, at + 2], rows[i, at + 3], from_center)
-        class_id = ZERO if force or class_at < 0 else np.trunc(rows[i, class_at])
-        set_candidate(candidates, rank, box, class_id)
-    survivors = suppress(candidates, overlap, data.dtype.type(0), len(order))
-
-    for place in range(len(survivors)):
-        i = order[survivors[place]]
-        for column in range(rows.shape[1]):
-            result[place, column] = rows[i, column]
-        if from_center != to_centers:
-            for axis in range(at, at + 2):
-                a, b = rows[i, axis], rows[i, axis + 2]
-                changed = to_corners(a, b) if from_center else to_center(a, b)
-                result[place, axis], result[place, axis + 2] = changed
-    for place in range(sources.shape[1]):
-        sources[image, place] = order[survivors[place]] if place < len(survivors) else -1
-    rest = result[len(survivors) :].reshape(-1)
-    for i in range(len(rest)):
-        rest[i] = -1
-
-
-@kernel
-def _nms(
-    data: Array, out: Array, sources: Array, columns: _Columns, options: _Options, thresholds: Array
-) -> None:
-    arguments = (data, out, sources, columns, options, thresholds)
-    parallel_for(_nms_image, len(data), arguments, work=32 * data.size)
-
-
-@kernel
-def _return_image(
-    image: int, grad: Array, sources: Array, out: Array, at: int, options: _Options
-) -> None:
-    from_center, to_centers = options[3], options[4]
-    flat = out[image].reshape(-1)
-    for i in range(len(flat)):
-        flat[i] = 0
-    for place in range(grad.shape[1]):
-        row = sources[image, place]
-        if row < 0:
-            break
-        for column in range(grad.shape[2]):
-            out[image, row, column] = grad[image, place, column]
-        if from_center != to_centers:
-            for axis in range(at, at + 2):
-                a, b = grad[image, place, axis], grad[image, place, axis + 2]
-                changed = (a + b, (b - a) * HALF) if from_center else (a * HALF - b, a * HALF + b)
-                out[image, row, axis], out[image, row, axis + 2] = changed
-
-
-@kernel
-def _return_rows(grad: Array, sources: Array, out: Array, at: int, options: _Options) -> None:
-    parallel_for(_return_image, len(grad), (grad, sources, out, at, options), work=grad.size)
+from ophost_ops.vision.boxes.base import (
+    FORMATS,
+    LIBRARIES,
+    BoxFormat,
+    at_most,
+    layout_of,
+    threshold_of,
+    working_dtype,
+)
 
 
 @register("_contrib_box_nms", aliases=["_contrib_box_non_maximum_suppression"])
@@ -168,28 +86,28 @@ class BoxNms(ArrayOp):
         return inputs, [outputs[0], np.dtype(np.int64)], states
 
     def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Any:
-        (*leading, count, width), dtype = in_shapes[0], in_dtypes[0]
-        columns = (self.coord_start, self.score_index, self.id_index)
-        centers = (self.in_format == "center", self.out_format == "center")
-        options = (at_most(self.topk, count), self.background_id, self.force_suppress, *centers)
+        (*leading, count, width), dtype = in_shapes[0], working_dtype(in_dtypes[0])
+        layout = layout_of(
+            *(math.prod(leading), count, width),
+            *(self.coord_start, self.score_index, self.id_index),
+            *(at_most(self.topk, count), self.background_id, self.force_suppress),
+            *(self.in_format == "center", self.out_format == "center"),
+        )
         limits = (self.overlap_thresh, self.valid_thresh)
-        thresholds = np.array([threshold_of(limit, dtype) for limit in limits])
-        return (math.prod(leading), count, width), columns, options, thresholds
+        return LIBRARIES[dtype], layout, [float(threshold_of(limit, dtype)) for limit in limits]
 
     def forward(self, data: Array, *, call: Call) -> Any:
-        shape, columns, options, thresholds = call.prepared
-        out, sources = call.output(), call.output(1) if call.will_backward else _NO_SOURCES
+        library, layout, thresholds = call.prepared
+        out, sources = call.output(), call.output(1) if call.will_backward else None
         if out.size:
-            _nms(data.reshape(shape), out.reshape(shape), sources, columns, options, thresholds)
-        return out, sources if call.will_backward else None
+            library.nms(data, out, sources, None, layout, *thresholds)
+        return out, sources
 
     def backward(self, grad: Array, sources: Array, *, call: Call) -> Array:
-        shape, _, options, _ = call.prepared
+        library, layout, _ = call.prepared
         out = call.gradient()
         if out.size:
-            _return_rows(
-                grad.reshape(shape), sources, out.reshape(shape), self.coord_start, options
-            )
+            library.nms_gradient(grad, out, sources, layout)
         return out
 
     @classmethod

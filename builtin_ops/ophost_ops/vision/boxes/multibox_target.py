@@ -14,143 +14,18 @@ from ophost import (
     Sample,
     Shape,
     ShapeError,
-    kernel,
-    parallel_for,
     register,
-    vmath,
 )
 from ophost_ops.vision.boxes.base import (
+    LIBRARIES,
     GradientFreeOp,
     check_axes,
     converted,
+    layout_of,
     numbers,
     threshold_of,
     working_dtype,
 )
-from ophost_ops.vision.boxes.box_iou import as_columns, overlaps_with
-from ophost_ops.vision.boxes.geometry import ONE, ZERO, corner_box, encode, larger
-from ophost_ops.vision.boxes.matching import match_greedily
-from ophost_ops.vision.boxes.ranking import best_first
-
-_BLOCK = 1024
-_LEAST_OVERLAP = np.float32(1e-6)  # with which a truth can claim an anchor
-
-# The most overlap of a negative, negatives for each positive, and the fewest negatives.
-_Mining = tuple[Any, Any, int]
-
-
-@kernel
-def _assign(labels: Array, table: Array, threshold: Any) -> tuple[Array, Array]:
-    """The truth of each anchor, or -1, and its greatest overlap with any."""
-    count = table.shape[1]
-    overlaps, best = np.empty((len(labels), count), table.dtype), np.zeros(count, table.dtype)
-    for truth in range(len(labels)):
-        label, line = labels[truth], overlaps[truth]
-        box = corner_box(label[1], label[2], label[3], label[4], ZERO)
-        overlaps_with(box, table, np.int64(0), line)
-        for i in range(count):
-            best[i] = larger(line[i], best[i])
-    truths = match_greedily(overlaps, ONE, table.dtype.type(_LEAST_OVERLAP))[1]
-    for i in range(count):
-        if best[i] > threshold and truths[i] < 0:
-            truths[i] = 0
-            while overlaps[truths[i], i] < best[i]:
-                truths[i] += 1
-    return truths, best
-
-
-@kernel
-def _hardness(logits: Array) -> Array:
-    """For each anchor, minus the softmax probability of the background."""
-    count = logits.shape[1]
-    hardness, tops = np.zeros(count, logits.dtype), np.empty(_BLOCK, logits.dtype)
-    for start in range(0, count, _BLOCK):
-        totals, background = hardness[start : start + _BLOCK], logits[0][start:]
-        for i in range(len(totals)):
-            tops[i] = background[i]
-        for class_id in range(1, len(logits)):
-            line = logits[class_id][start:]
-            for i in range(len(totals)):
-                tops[i] = larger(line[i], tops[i])
-        for class_id in range(len(logits)):
-            line = logits[class_id][start:]
-            for i in range(len(totals)):
-                totals[i] += vmath.exp(line[i] - tops[i])
-        for i in range(len(totals)):
-            totals[i] = -vmath.exp(background[i] - tops[i]) / totals[i]
-    return hardness
-
-
-@kernel
-def _mine(logits: Array, truths: Array, overlaps: Array, positives: int, mining: _Mining) -> Array:
-    """The anchors to train as background."""
-    most_overlap, ratio, fewest = mining
-    share = np.float32(positives) * ratio
-    wanted = max(int(share) if share < len(truths) else len(truths), fewest)
-    hardness, excluded = _hardness(logits), logits.dtype.type(-np.inf)
-    for i in range(len(truths)):
-        hardness[i] = hardness[i] if (truths[i] < 0) & (overlaps[i] < most_overlap) else excluded
-    return best_first(hardness, excluded, wanted)  # type: ignore[no-any-return]
-
-
-@kernel
-def _target_image(
-    image: int,
-    table: Array,
-    label: Array,
-    cls_pred: Array,
-    outputs: tuple[Array, Array, Array],
-    variances: Array,
-    threshold: Any,
-    ignored: Any,
-    mining: _Mining,
-) -> None:
-    offsets, mask, classes = outputs[0][image], outputs[1][image], outputs[2][image]
-    labels, count = label[image], 0
-    while count < len(labels) and labels[count, 0] != -1:
-        count += 1
-    mines = mining[1] > 0
-    for i in range(len(offsets)):
-        offsets[i], mask[i] = 0, 0
-    for i in range(len(classes)):
-        classes[i] = ignored if mines or count == 0 else ZERO
-    if count == 0:
-        return
-
-    truths, overlaps = _assign(labels[:count], table, threshold)
-    positives = np.int64(0)
-    for i in range(len(classes)):
-        if truths[i] >= 0:
-            truth = labels[truths[i]]
-            classes[i] = truth[0] + 1
-            positives += 1
-            for low in range(2):
-                high = low + 2
-                shift, growth = encode(
-                    truth[low + 1], truth[high + 1], table[low, i], table[high, i]
-                )
-                offsets[4 * i + low], mask[4 * i + low] = shift / variances[low], 1
-                offsets[4 * i + high], mask[4 * i + high] = growth / variances[high], 1
-    if mines:
-        for i in _mine(cls_pred[image], truths, overlaps, positives, mining):
-            classes[i] = 0
-
-
-@kernel
-def _targets(
-    anchor: Array,
-    label: Array,
-    cls_pred: Array,
-    outputs: tuple[Array, Array, Array],
-    variances: Array,
-    threshold: Any,
-    ignored: Any,
-    mining: _Mining,
-) -> None:
-    table = as_columns(anchor[0], False)
-    arguments = (table, label, cls_pred, outputs, variances, threshold, ignored, mining)
-    work = 8 * outputs[2].size * (label.shape[1] + cls_pred.shape[1])
-    parallel_for(_target_image, len(label), arguments, work=work)
 
 
 @register("_contrib_MultiBoxTarget", aliases=["MultiBoxTarget"])
@@ -209,20 +84,23 @@ class MultiBoxTarget(GradientFreeOp):
     def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Any:
         dtype = working_dtype(in_dtypes[0])
         threshold = self.overlap_threshold if self.overlap_threshold > 0 else np.inf
-        mining = (
+        (_, truths, width), (images, classes, count) = in_shapes[1:]
+        fewest = min(self.minimum_negative_samples, count)
+        settings = (
+            threshold_of(threshold, dtype),
+            self.ignore_label,
             threshold_of(self.negative_mining_thresh, dtype),
-            threshold_of(self.negative_mining_ratio, np.dtype(np.float32)),
-            min(self.minimum_negative_samples, in_shapes[0][1]),
+            threshold_of(self.negative_mining_ratio, dtype),
+            *self.variances,
         )
-        ignored = numbers(self.ignore_label, dtype)[()]
-        return numbers(self.variances, dtype), threshold_of(threshold, dtype), ignored, mining
+        return layout_of(images, count, truths, width, classes, fewest), numbers(settings, dtype)
 
     def forward(self, anchor: Array, label: Array, cls_pred: Array, *, call: Call) -> Any:
         outputs = call.output(), call.output(1), call.output(2)
         dtype = outputs[0].dtype
         inputs = converted(anchor, dtype), converted(label, dtype), converted(cls_pred, dtype)
         if outputs[0].size:
-            _targets(*inputs, outputs, *call.prepared)
+            LIBRARIES[dtype].targets(*inputs, *outputs, *call.prepared)
         return outputs
 
     @classmethod

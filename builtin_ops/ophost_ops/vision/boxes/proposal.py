@@ -15,144 +15,21 @@ from ophost import (
     Sample,
     Shape,
     ShapeError,
-    kernel,
-    parallel_for,
     register,
 )
 from ophost_ops.vision.boxes.base import (
+    LIBRARIES,
     GradientFreeOp,
     at_most,
     check_axes,
     converted,
+    layout_of,
     numbers,
     threshold_of,
     working_dtype,
 )
-from ophost_ops.vision.boxes.geometry import (
-    HALF,
-    ONE,
-    ZERO,
-    clamp,
-    corner_box,
-    decode,
-    larger,
-    to_corners,
-)
-from ophost_ops.vision.boxes.ranking import best_first
-from ophost_ops.vision.boxes.suppression import FIELDS, set_candidate, suppress
 
-_REJECTED = np.float32(-1)  # the score of a box that is used only when nothing else is left
 _LARGEST_INFO = 1e18  # in im_info, so that no corner can overflow
-
-# The anchors' sizes (anchors, 2), the cells' indices (2, cells), both x first, and the stride.
-_Grid = tuple[Array, Array, Any]
-# rpn_pre_nms_top_n, rpn_min_size, threshold and iou_loss.
-_Options = tuple[int, Any, Any, bool]
-
-
-@kernel
-def _place(
-    deltas: Array, cells: Array, size: Any, stride: Any, end: Any, iou_loss: bool, out: Array
-) -> None:
-    """Along one axis, clipped corners for one anchor in each cell: rows 0 and 2 of both arrays."""
-    first, second, lows, highs = deltas[0], deltas[2], out[0], out[2]
-    for i in range(len(cells)):
-        center = cells[i] * stride + (stride - ONE) * HALF
-        if iou_loss:
-            low, high = to_corners(center, size - ONE)
-            low, high = low + first[i], high + second[i]
-        else:
-            low, high = decode(first[i], second[i], center, size, ONE)
-        # NaN passes through, for `_sift` to find.
-        lows[i], highs[i] = clamp(low, ZERO, end), clamp(high, ZERO, end)
-
-
-@kernel
-def _sift(boxes: Array, given: Array, cells: Array, inside: Any, least: Any, scores: Array) -> None:
-    """Score one anchor in each cell, rejecting the boxes that are too small, outside or NaN."""
-    for i in range(len(given)):
-        width, height = boxes[2, i] - boxes[0, i] + ONE, boxes[3, i] - boxes[1, i] + ONE
-        is_sound = (width >= least) & (height >= least)
-        counts = (cells[0, i] < inside[0]) & (cells[1, i] < inside[1]) & (given[i] > -np.inf)
-        scores[i] = given[i] if is_sound & counts else _REJECTED
-
-
-@kernel(inline=True)
-def _region(boxes: Array, index: int, least: Any) -> tuple[Any, Any, Any, Any]:
-    """The corners of a box, by its index in (y, x, anchor) order. A small one is enlarged."""
-    cell, anchor = divmod(np.uint64(index), np.uint64(len(boxes)))
-    x1, y1 = boxes[anchor, 0, cell], boxes[anchor, 1, cell]
-    x2, y2 = boxes[anchor, 2, cell], boxes[anchor, 3, cell]
-    margin = least * HALF if (x2 - x1 + ONE < least) | (y2 - y1 + ONE < least) else ZERO
-    # `larger` turns NaN into 0.
-    x1, y1, x2, y2 = larger(x1, ZERO), larger(y1, ZERO), larger(x2, ZERO), larger(y2, ZERO)
-    return x1 - margin, y1 - margin, x2 + margin, y2 + margin
-
-
-@kernel
-def _propose_image(
-    image: int,
-    cls_prob: Array,
-    bbox_pred: Array,
-    im_info: Array,
-    out: Array,
-    out_scores: Array,
-    grid: _Grid,
-    options: _Options,
-) -> None:
-    sizes, cells, stride = grid
-    entrants, min_size, threshold, iou_loss = options
-    anchors, count, number = len(sizes), cells.shape[1], out.dtype.type
-    extent, least = (im_info[image, 1], im_info[image, 0]), min_size * im_info[image, 2]
-    inside = np.trunc(extent[0] / stride), np.trunc(extent[1] / stride)
-
-    boxes = np.empty((anchors, 4, count), out.dtype)
-    scores, line = np.empty(count * anchors, out.dtype), np.empty(count, out.dtype)
-    for anchor in range(anchors):
-        for axis in range(2):
-            deltas, corners = bbox_pred[image][4 * anchor + axis :], boxes[anchor][axis:]
-            size, end = sizes[anchor, axis], extent[axis] - ONE
-            _place(deltas, cells[axis], size, stride, end, iou_loss, corners)
-        _sift(boxes[anchor], cls_prob[image, anchors + anchor], cells, inside, least, line)
-        for cell in range(count):
-            scores[np.uint64(cell * anchors + anchor)] = line[cell]
-
-    # Without the rejected boxes, if there are enough others, the scores' range is far narrower.
-    order = best_first(scores, number(_REJECTED), entrants)
-    if len(order) < entrants:
-        order = best_first(scores, number(-np.inf), entrants)
-    candidates = np.empty((len(order), FIELDS), out.dtype)
-    for rank in range(len(order)):
-        x1, y1, x2, y2 = _region(boxes, order[rank], least)
-        set_candidate(candidates, rank, corner_box(x1, y1, x2, y2, ONE), ZERO)
-
-    rows = len(out) // len(im_info)
-    survivors = suppress(candidates, threshold, number(1), rows)
-    for place in range(rows):
-        row, rank = image * rows + place, survivors[place % len(survivors)]
-        out[row, 0], out_scores[row, 0] = image, scores[order[rank]]
-        for column in range(4):
-            out[row, column + 1] = candidates[rank, column]
-
-
-@kernel
-def _propose(
-    cls_prob: Array,
-    bbox_pred: Array,
-    im_info: Array,
-    out: Array,
-    out_scores: Array,
-    grid: _Grid,
-    options: _Options,
-) -> int:
-    """Returns the first image whose `im_info` is unusable, having done nothing, or else -1."""
-    for image in range(len(im_info)):
-        for column in range(3):
-            if not abs(im_info[image, column]) < _LARGEST_INFO:
-                return image
-    arguments = (cls_prob, bbox_pred, im_info, out, out_scores, grid, options)
-    parallel_for(_propose_image, len(im_info), arguments, work=32 * bbox_pred.size)
-    return -1
 
 
 @register("_contrib_MultiProposal", aliases=["MultiProposal"])
@@ -221,12 +98,16 @@ class MultiProposal(GradientFreeOp):
 
     def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Any:
         (images, _, height, width), dtype = in_shapes[0], working_dtype(in_dtypes[0])
-        sizes = numbers(self._anchor_sizes(), dtype)
-        cells = np.indices((height, width) if images else (0, 0))[::-1].reshape(2, -1)
-        grid = sizes, numbers(cells, dtype), dtype.type(self.feature_stride)
-        entrants = at_most(self.rpn_pre_nms_top_n or -1, len(sizes) * cells.shape[1])
-        threshold = threshold_of(self.threshold, dtype)
-        return grid, (entrants, dtype.type(self.rpn_min_size), threshold, self.iou_loss)
+        sizes = self._anchor_sizes()
+        places = np.indices((height, width) if images else (0, 0))[::-1].reshape(2, -1)
+        cells = places.shape[1]
+        entrants = at_most(self.rpn_pre_nms_top_n or -1, len(sizes) * cells)
+        rows, threshold = self.rpn_post_nms_top_n, threshold_of(self.threshold, dtype)
+        return (
+            np.ascontiguousarray(places, dtype),
+            layout_of(images, len(sizes), cells, entrants, rows, self.iou_loss),
+            numbers([self.feature_stride, self.rpn_min_size, threshold, *sizes.flat], dtype),
+        )
 
     def _anchor_sizes(self) -> Array:
         """Widths and heights, ratio by ratio. In float32, for halves to round as in MXNet."""
@@ -240,18 +121,17 @@ class MultiProposal(GradientFreeOp):
         return sizes.reshape(-1, 2)
 
     def forward(self, cls_prob: Array, bbox_pred: Array, im_info: Array, *, call: Call) -> Any:
-        out = call.output()
-        dtype, images = out.dtype, len(im_info)
-        scores = call.output(1) if self.output_score else call.scratch((len(out), 1), dtype)
-        if images:
-            cls_prob = converted(cls_prob, dtype).reshape(images, cls_prob.shape[1], -1)
-            bbox_pred = converted(bbox_pred, dtype).reshape(images, bbox_pred.shape[1], -1)
-            inputs = cls_prob, bbox_pred, converted(im_info, dtype)
-            if (bad := _propose(*inputs, out, scores, *call.prepared)) >= 0:
+        out, scores = call.output(), call.output(1) if self.output_score else None
+        dtype = out.dtype
+        inputs = converted(cls_prob, dtype), converted(bbox_pred, dtype), converted(im_info, dtype)
+        for image, info in enumerate(inputs[2].tolist()):
+            if not all(abs(value) < _LARGEST_INFO for value in info):
                 raise DataError(
                     "im_info should hold each image's height, width and zoom, "
-                    f"but row {bad} is {im_info[bad].tolist()}"
+                    f"but row {image} is {im_info[image].tolist()}"
                 )
+        if out.size:
+            LIBRARIES[dtype].propose(*inputs, out, scores, *call.prepared)
         return (out, scores) if self.output_score else out
 
     @classmethod
