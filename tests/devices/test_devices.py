@@ -226,6 +226,13 @@ def test_classic_and_composite_operators_run_in_the_context():
     assert (y.context, listed(y), listed(x.grad)) == (DEVICE, [11], [6])
 
 
+def test_an_array_op_driven_through_create_operator():
+    op, x, y = Double().create_operator(DEVICE, [], []), nd.ones(1, DEVICE), nd.zeros(1, DEVICE)
+    op.forward(True, ["write"], [x], [y], [])
+    op.backward(["add"], [y], [x], [y], [x], [])
+    assert (listed(y), listed(x)) == ([2], [5])
+
+
 def test_an_executor_runs_on_the_device():
     data, weight = sym.Variable("data"), sym.Variable("weight")
     hidden = sym.relu(sym.broadcast_mul(data, weight))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from ophost.array.ndarray import NDArray
-from ophost.array.spec import Spec
+from ophost.array.spec import Spec, spec_of
 from ophost.contract.array_plan import ArrayPlan
 from ophost.contract.custom_op import CustomOp, missing_backward
 from ophost.contract.params import REQUIRED, Field, as_text, fields_of, parse_fields, type_text
@@ -16,7 +16,7 @@ from ophost.contract.plan import Plan
 from ophost.contract.prop import CustomOpProp
 from ophost.contract.saving import SavedCall
 from ophost.errors import ContractError, DTypeError, ReadOnlyError
-from ophost.runtime.context import Context
+from ophost.runtime.context import CPU, Context
 from ophost.runtime.dtypes import DType, Shape, as_dtype
 
 
@@ -252,7 +252,14 @@ class _AsCustomOp(CustomOp):
         inputs: list[NDArray] = [*in_data, *aux]
         op = self._op._build(vars(self._op)["_given"], len(inputs), self._op._absent)
         specs = [array._spec for array in inputs]
-        self._plan = op._plan(type(op).__name__, specs, out_data[0].context)
+        name, ctx = type(op).__name__, out_data[0].context
+        if ctx.is_cpu:
+            self._plan = op._plan(name, specs, ctx)
+        else:
+            from ophost.contract.device_plan import FallbackPlan
+
+            on_cpu = [spec_of(spec.shape, spec.dtype, CPU) for spec in specs]
+            self._plan = FallbackPlan(op._plan(name, on_cpu, CPU), specs, ctx)
         state = self._plan.start(None)
         outputs = self._plan.forward(state, inputs, is_train, keep=True)
         self._saved = SavedCall(self._plan, state, inputs, outputs, is_train)
