@@ -1,0 +1,1 @@
+"""Every operator, interface and command, timed briefly. `make bench-wide` runs it."""
