@@ -6,7 +6,6 @@ much memory first. A call that does not end is stopped by the test's time limit.
 
 import itertools
 import resource
-import sys
 
 from attempts import HOST, SAMPLES, attempt
 from ophost.contract.params import type_text
@@ -44,7 +43,7 @@ def peak():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def main(names):
+def main(*names):
     with open("/proc/self/statm") as file:
         cap = int(file.read().split()[0]) * resource.getpagesize() + ROOM
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
@@ -57,7 +56,3 @@ def main(names):
                 print(name, params, f"{error!r:.150}", flush=True)
             if peak() - before > MOST_TOUCHED:
                 print(name, params, "touched too much memory", flush=True)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1:])

@@ -34,9 +34,7 @@ def test_each_request_holds_for_each_dtype(host, dtype, grad_req, expected):
 
 
 @floats
-@pytest.mark.parametrize(
-    "background, expected", [(0, [0, 0.625]), (1, [1, 0.25]), (2, [1, 0.625])]
-)
+@pytest.mark.parametrize("background, expected", [(0, [0, 0.625]), (1, [1, 0.25]), (2, [1, 0.625])])
 def test_any_class_may_be_the_background(dtype, background, expected):
     scores = np.array([[[0.125], [0.625], [0.25]]], dtype)
     anchors = np.array([[[0, 0, 1, 1]]], dtype)
