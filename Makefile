@@ -5,7 +5,7 @@ C_SOURCES := $(shell find host builtin_ops -name '*.[ch]')
 TORCH ?= torch
 CUDA ?= cu13
 
-.PHONY: demo test test-all test-mpi test-cuda test-gpu test-sanitized lint bench
+.PHONY: demo test test-all test-mpi test-cuda test-gpu test-sanitized test-huge fuzz lint bench
 
 # Installs the checkout in editable form, and again whenever the C or the packaging changes.
 .venv/installed: pyproject.toml setup.py host/ophost/build.py $(C_SOURCES)
@@ -73,6 +73,18 @@ test-gpu:
 # The hostile-input tests again, with numba's bounds checks on and the C under AddressSanitizer.
 test-sanitized: .venv/installed
 	$(BIN)/python tests/sanitized.py
+
+# Arrays of more than 2**31 elements. Needs 10 GB of memory.
+test-huge: .venv/installed
+	$(BIN)/pytest -q tests/huge
+
+FUZZ_SECONDS ?= 180
+
+fuzz: .venv/installed
+	$(BIN)/python -m pip install --quiet atheris
+	for parser in params symbol parameter; do \
+		$(BIN)/python tests/fuzz.py $$parser -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ HOST = ophost.Host(plugins=["ophost"])
 
 
 def _accepted_samples():
-    """For each operator, the inputs (as float32, if they are floats) and parameters of its calls."""
+    """For each operator, the inputs (float32 for float64) and parameters of its calls."""
     found = {}
     with HOST:
         for name, sample in all_samples():

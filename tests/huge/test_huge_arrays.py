@@ -1,6 +1,6 @@
 """Arrays of more than 2**31 elements. `make test-huge` runs these, one at a time, in 10 GB.
 
-An input is zeros but for its last row, which lies past element 2**31. Untouched zeros take no memory.
+An input is zeros but for its last row, which lies past element 2**31. Such zeros take no memory.
 """
 
 import gc

@@ -11,9 +11,10 @@ from ophost.array.sparse import BaseSparseNDArray, is_scipy_matrix, wrap, zeros_
 from ophost.array.sparse_data import Csr
 from ophost.array.spec import Spec, spec_of
 from ophost.array.storage import Storage
-from ophost.errors import AllocationError, DataError, DTypeError, ParameterError, ShapeError
-from ophost.runtime.context import CPU, Context, as_context, dlpack_context
+from ophost.errors import DataError, DTypeError, ParameterError, ShapeError
+from ophost.runtime.context import CPU, Context, as_context, check_allocatable, dlpack_context
 from ophost.runtime.dtypes import FLOAT32, Array, DType, Shape, as_dtype
+from ophost.runtime.memory import allocating
 
 ShapeLike = int | Sequence[int]
 _MAIN_MEMORY = (1, 3, 11, 13)  # DLPack's types that NumPy reads: plain, pinned and managed
@@ -142,13 +143,13 @@ def arange(
     """The numbers from `start` (or 0) up to `stop`, each `repeat` times. float32 by default."""
     if stop is None:
         start, stop = 0, start
-    if step == 0 or repeat < 1 or not np.isfinite([start, stop, step]).all():
+    if step == 0 or repeat < 1 or not all(abs(n) < np.inf for n in (start, stop, step)):
         raise ParameterError(f"arange cannot go from {start} to {stop} by {step}, {repeat} times")
-    try:
+    with allocating(f"the numbers from {start} to {stop} by {step}"):
+        # NumPy gives no numbers at all where it should give 2**63.
+        check_allocatable((max(int((stop - start) / step), 0),), FLOAT32)
         values = np.arange(start, stop, step)
         values = values.repeat(repeat) if repeat > 1 else values
-    except (MemoryError, ValueError) as error:
-        raise AllocationError(f"arange from {start} to {stop} by {step} is too long") from error
     return copy_of(values, as_context(ctx), _dtype_or_default(dtype))
 
 
@@ -162,7 +163,8 @@ def linspace(
 ) -> NDArray:
     """`num` evenly spaced numbers, float32 by default."""
     (count,) = _spec((num,), ctx, dtype).shape
-    values = np.linspace(start, stop, count, endpoint=endpoint)
+    with allocating(f"{count} numbers"):
+        values = np.linspace(start, stop, count, endpoint=endpoint)
     return copy_of(values, as_context(ctx), _dtype_or_default(dtype))
 
 

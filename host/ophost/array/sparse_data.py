@@ -9,6 +9,7 @@ from ophost.array.spec import spec_of
 from ophost.errors import SparseFormatError
 from ophost.runtime.context import CPU
 from ophost.runtime.dtypes import Array, DType, Shape
+from ophost.runtime.memory import allocating
 
 
 class SparseData:
@@ -200,7 +201,8 @@ class Csr(SparseData):
     @classmethod
     def zeros(cls, shape: Shape, dtype: Any) -> Self:
         _check_matrix(shape)
-        pointers = np.zeros(shape[0] + 1, np.int64)
+        with allocating(f"the row pointers of a csr array of shape {shape}"):
+            pointers = np.zeros(shape[0] + 1, np.int64)
         return cls(np.zeros(0, dtype), np.zeros(0, np.int64), pointers, shape)._trusted()
 
     @classmethod

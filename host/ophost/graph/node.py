@@ -11,12 +11,13 @@ from ophost.contract.params import Field
 from ophost.dispatch.arguments import prop_for
 from ophost.errors import InputError, OphostError, blame
 from ophost.registry.resolved import ResolvedOperator
-from ophost.runtime.dtypes import DType, as_dtype
+from ophost.runtime.dtypes import DTYPES, DType, as_dtype
 
 Edge = tuple["Variable | Operation", int]  # a node, and which of its outputs
 
 _PACKAGE = str(Path(__file__).parent.parent) + "/"
 _SHAPE = Field("__shape__", tuple[int, ...], None)
+_DTYPES_BY_CODE = {str(code): dtype for code, dtype in enumerate(DTYPES)}
 # MXNet stores these with double underscores, and answers to either spelling.
 HIDDEN_KEYS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
 
@@ -66,7 +67,7 @@ class Variable:
 
     def stored_dtype(self) -> DType | None:
         text = self.attributes.get("__dtype__", "-1")
-        return None if text == "-1" else as_dtype(int(text) if text.isdecimal() else text)
+        return None if text == "-1" else as_dtype(_DTYPES_BY_CODE.get(text, text))
 
 
 class Operation:

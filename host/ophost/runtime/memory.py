@@ -4,6 +4,7 @@ Fresh memory from the system costs a page fault for every 4 KiB, which for most 
 than their arithmetic. Small arrays come straight from NumPy, whose own allocator is quicker.
 """
 
+import contextlib
 import functools
 import itertools
 import math
@@ -11,16 +12,27 @@ import os
 import threading
 import weakref
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from ophost.errors import AllocationError
 from ophost.runtime.dtypes import Array, DType, Shape
 
 ALIGNMENT = 64
 SMALLEST_POOLED = 64 * 1024
 _MOST_SLACK = 32 << 20  # bytes lent beyond what was asked for, which long-lived arrays may pin
 PHYSICAL_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+@contextlib.contextmanager
+def allocating(what: str) -> Iterator[None]:
+    """Turn NumPy's refusals of a size into an `AllocationError`."""
+    try:
+        yield
+    except (MemoryError, OverflowError, ValueError) as error:
+        raise AllocationError(f"there is not enough memory for {what:.200}") from error
 
 
 def _block_size(nbytes: int) -> int:
@@ -102,7 +114,8 @@ class MemoryPool:
     def _new_block(self, size: int) -> memoryview:
         # Blocks start at different places in a page, or a loop's loads would wait for its stores.
         offset = next(self._offsets)
-        raw = np.empty(size + offset + ALIGNMENT, np.uint8)
+        with allocating(f"an array of {size >> 20} MiB"):
+            raw = np.empty(size + offset + ALIGNMENT, np.uint8)
         start = offset + -raw.ctypes.data % ALIGNMENT
         return raw[start : start + size].data
 
