@@ -184,8 +184,8 @@ class Pooling(PoolingWindow):
             return pooler.unpool(grad, call.gradient(), *needs)
         if self.pool_type != "lp" or self.p_value == 1:
             return pooler.unpool(grad, call.gradient())
-        data, output = needs if self.p_value == 2 else (need * need for need in needs)
         with np.errstate(all="ignore"):
+            data, output = needs if self.p_value == 2 else (need * need for need in needs)
             # The slope is (x / y) ** (p - 1), taken as 0 where a window's result is 0.
             shares = np.divide(grad, output, out=np.zeros_like(grad), where=output != 0)
             in_grad = pooler.unpool(shares, call.gradient())

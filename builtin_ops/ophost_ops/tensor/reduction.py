@@ -211,10 +211,13 @@ class Norm(TensorOp):
         return reduced(in_shapes[0], self.axis)
 
     def _length(self, data: Array, axes: tuple[int, ...]) -> Any:
-        if (
-            data.dtype != np.float64 or not data.size
-        ):  # in float64, no square of a narrower number is out of range
-            return np.sqrt(np.square(data, dtype=np.float64).sum(axes, keepdims=True))
+        if data.dtype != np.float64 or not data.size:
+            # In float64, no square of a narrower number is out of range. einsum widens the data a
+            # piece at a time, where `square` would need a whole copy.
+            every = list(range(data.ndim))
+            rest = [axis for axis in every if axis not in axes]
+            sums = np.einsum(data, every, data, every, rest, dtype=np.float64)
+            return np.sqrt(np.expand_dims(sums, axes))
         # A power of two near the largest magnitude keeps the squares in range, and rounds nothing.
         exponent = np.frexp(np.abs(data).max(axes, keepdims=True))[1]
         squares = np.square(np.ldexp(data, -exponent))
