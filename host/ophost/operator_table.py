@@ -65,7 +65,7 @@ METHODS = """
 UNARY = {"__neg__": "negative", "__abs__": "abs"}
 # The methods that an array has without an operator, and the functions that make one.
 SYMBOL_METHODS = {"reshape": "reshape", "astype": "cast"}
-SYMBOL_CREATORS = {"zeros": "_zeros", "ones": "_ones", "full": "_full", "arange": "_arange"}
+SYMBOL_CREATORS = {n: f"_{n}" for n in ("zeros", "ones", "full", "arange", "linspace", "eye")}
 CONCATENATE, TRANSPOSE = "Concat", "transpose"
 # What `quantize_model` puts round the quantized forms that operators declare.
 QUANTIZE, DEQUANTIZE = "_contrib_quantize_v2", "_contrib_dequantize"

@@ -59,7 +59,7 @@ def test_the_real_mxnet_is_not_displaced(monkeypatch):
 
 @pytest.mark.parametrize(
     "name, remedy",
-    [("gluon", "sym.load"), ("np", "NumPy"), ("monitor", "Executor"), ("image", "Pillow")],
+    [("gluon", "sym.load"), ("np", "NumPy"), ("rnn", "sym.RNN"), ("image", "Pillow")],
 )
 def test_a_lacking_part_is_named_with_a_remedy(name, remedy):
     assert not hasattr(ophost, name)
@@ -68,7 +68,7 @@ def test_a_lacking_part_is_named_with_a_remedy(name, remedy):
 
 
 def test_so_is_a_lacking_member():
-    for owner, name in ((ophost.nd, "image"), (ophost.metric, "F1")):
+    for owner, name in ((ophost.nd, "image"), (ophost.metric, "MCC")):
         with pytest.raises(ophost.UnsupportedError, match=name):
             getattr(owner, name)
 

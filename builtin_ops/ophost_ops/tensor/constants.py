@@ -124,6 +124,67 @@ class Arange(TensorOp):
         yield Sample("no step", [], {"start": 3, "step": 0}, raises=ParameterError)
 
 
+@register("_linspace")
+class Linspace(TensorOp):
+    """`num` evenly spaced numbers from `start` to `stop`.
+
+    >>> nd.Custom(op_type="_linspace", start=1, stop=2, num=3).asnumpy().tolist()
+    [1.0, 1.5, 2.0]
+    """
+
+    start: Annotated[float, Param("The first number.")]
+    stop: Annotated[float, Param("The limit.")]
+    num: Annotated[int, Param("How many numbers there are.", min=0)]
+    endpoint: Annotated[bool, Param("Whether the last number is `stop` itself.")] = True
+    ctx: Device = ""
+    dtype: ResultType = _FLOAT32
+    arguments = ()
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return (self.num,)
+
+    def infer_type(self, in_type: Any) -> Any:
+        return [], [self.dtype], []
+
+    @silently
+    def forward(self, *, call: Call) -> Array:
+        values = call.xp.linspace(self.start, self.stop, self.num, endpoint=self.endpoint)
+        return store(values, call.output())
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
+        yield Sample("downwards", [], {"start": 2, "stop": -1, "num": 4, "endpoint": False})
+
+
+@register("_eye")
+class Eye(TensorOp):
+    """A matrix with ones on one diagonal, and zeros elsewhere.
+
+    >>> nd.Custom(op_type="_eye", N=2, M=3, k=1).asnumpy().tolist()
+    [[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
+    """
+
+    N: Annotated[int, Param("The number of rows.", min=0)]
+    M: Annotated[int, Param("The number of columns. 0 stands for `N`.", min=0)] = 0
+    k: Annotated[int, Param("How far the diagonal lies above the main one.")] = 0
+    ctx: Device = ""
+    dtype: ResultType = _FLOAT32
+    arguments = ()
+
+    def output_shape(self, *shapes: Shape) -> Shape:
+        return self.N, self.M or self.N
+
+    def infer_type(self, in_type: Any) -> Any:
+        return [], [self.dtype], []
+
+    def forward(self, *, call: Call) -> Any:
+        return call.xp.eye(*self.output_shape(), self.k, dtype=self.dtype)
+
+    @classmethod
+    def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
+        yield Sample("below the diagonal", [], {"N": 3, "M": 2, "k": -1, "dtype": "int32"})
+
+
 class _OfShape(TensorOp):
     non_differentiable = ("data",)
 

@@ -10,7 +10,7 @@ from ophost.namespace import publish as _publish
 from ophost.operator_table import BINARY as _BINARY
 from ophost.sampling import offer_samplers as _offer_samplers
 from ophost.sym import functions as _functions
-from ophost.sym.functions import Custom, arange, full, ones, zeros
+from ophost.sym.functions import Custom, arange, eye, full, linspace, ones, zeros
 
 __all__ = [
     "Custom",
@@ -18,7 +18,9 @@ __all__ = [
     "Symbol",
     "Variable",
     "arange",
+    "eye",
     "full",
+    "linspace",
     "load",
     "load_json",
     "ones",

@@ -80,6 +80,20 @@ def arange(
     )
 
 
+def linspace(
+    start: float, stop: float, num: int, endpoint: bool = True, dtype: Any = None, **keywords: Any
+) -> Symbol:
+    """`num` evenly spaced numbers."""
+    return _create(
+        "linspace", start=start, stop=stop, num=num, endpoint=endpoint, dtype=dtype, **keywords
+    )
+
+
+def eye(N: int, M: int = 0, k: int = 0, dtype: Any = None, **keywords: Any) -> Symbol:
+    """An N by M (or N by N) matrix with ones on diagonal `k`."""
+    return _create("eye", N=N, M=M, k=k, dtype=dtype, **keywords)
+
+
 def multinomial(
     data: Symbol, shape: Any = (), get_prob: bool = True, dtype: Any = "int32", **keywords: Any
 ) -> Symbol:

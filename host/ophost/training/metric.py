@@ -21,6 +21,7 @@ from ophost.training.eval_metric import (
 )
 
 __all__ = [
+    "F1",
     "MAE",
     "MSE",
     "RMSE",
@@ -139,6 +140,39 @@ class TopKAccuracy(_Paired):
         kept = min(self.top_k, scores.shape[1])
         best = numpy.argpartition(scores, -kept)[:, -kept:]
         return int(numpy.count_nonzero(best == classes[:, None])), label.size
+
+
+@register
+class F1(_Paired):
+    """The harmonic mean of precision and recall, for the classes 0 and 1.
+
+    average: "macro" gives the mean of the batches' scores, and "micro" the score of all examples.
+    """
+
+    def __init__(
+        self,
+        name: str = "f1",
+        output_names: Names = None,
+        label_names: Names = None,
+        average: str = "macro",
+    ) -> None:
+        if average not in ("macro", "micro"):
+            raise ParameterError(f"average should be 'macro' or 'micro', but is {average!r}")
+        super().__init__(name, output_names, label_names, average=average)
+        self.average = average
+
+    def _measure(self, label: Array, pred: Array) -> tuple[Any, int]:
+        """The sum is the score's numerator and its denominator."""
+        classes, scores = _rows(label, pred, -1)
+        if not numpy.isin(classes, (0, 1)).all():
+            raise BoundsError(f"{self.name} needs labels of 0 or 1, but gets {numpy.unique(label)}")
+        actual, predicted = classes == 1, scores.argmax(1) == 1
+        hits, positives = 2 * (actual & predicted).sum(), actual.sum() + predicted.sum()
+        fraction = (hits / max(positives, 1), 1) if self.average == "macro" else (hits, positives)
+        return numpy.array(fraction, float), label.size
+
+    def _value(self, total: Any, count: Any) -> Any:
+        return float(total[0] / max(total[1], 1)) if count else math.nan
 
 
 @register
