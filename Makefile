@@ -5,7 +5,7 @@ C_SOURCES := $(shell find host builtin_ops -name '*.[ch]')
 TORCH ?= torch
 CUDA ?= cu13
 
-.PHONY: demo test test-all test-mpi test-cuda test-gpu test-sanitized test-huge fuzz lint bench
+.PHONY: demo test test-all test-mpi test-cuda test-gpu test-sanitized test-huge fuzz lint bench bench-wide
 
 # Installs the checkout in editable form, and again whenever the C or the packaging changes.
 .venv/installed: pyproject.toml setup.py host/ophost/build.py $(C_SOURCES)
@@ -95,3 +95,7 @@ lint: .venv/installed
 bench: .venv/installed
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/run.py $(ARGS)
 	$(BIN)/python benchmarks/scaling.py
+
+# Every operator, interface and command, briefly. ARGS=--help lists the options.
+bench-wide: .venv/installed
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=benchmarks $(BIN)/python -m wide $(ARGS)

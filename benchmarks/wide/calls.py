@@ -17,7 +17,7 @@ def listed(result):
 def _with_mx(case, library):
     mx = importlib.import_module(library.lower())
     op = getattr(mx.nd._internal if case.op.startswith("_") else mx.nd.op, case.op, None)
-    if case.op.startswith(("_contrib_", "_linalg_")):
+    if op is None and case.op.startswith(("_contrib_", "_linalg_", "_random_")):
         _, namespace, name = case.op.split("_", 2)
         op = getattr(getattr(mx.nd, namespace), name, None)
     if op is None:

@@ -68,6 +68,8 @@ def whole(shape, seed, low, high):
 
 def tiled(shape, seed, values, their_shape):
     """The values repeated along each axis, which keeps indices in range."""
+    if len(shape) != len(their_shape):
+        return np.resize(values, shape)
     places = (np.arange(new) % old for new, old in zip(shape, their_shape, strict=True))
     return np.reshape(values, their_shape)[np.ix_(*places)]
 
@@ -88,4 +90,5 @@ def boxes(shape, seed, extent):
 
 
 def head_gradient(shape, dtype):
-    return uniform(shape, 0, 0.5, 1.5).astype(dtype)
+    # With an input's seed, a normalisation's gradient would be nothing but rounding.
+    return np.array(uniform(shape, 100, 0.5, 1.5), dtype)

@@ -43,7 +43,7 @@ def _shared(lib, cast, as_operand):
         "_zeros": lambda shape, dtype: lib.zeros(shape, dtype=getattr(lib, dtype)),
         "add_n": lambda *xs: sum(xs[1:], xs[0]),
         "argmax": lambda x, axis=None: x.argmax(axis),
-        "argmax_channel": lambda x: x.argmax(-1),
+        "argmax_channel": lambda x: x.argmax(1),
         "argmin": lambda x, axis=None: x.argmin(axis),
         "argsort": lambda x, axis=-1: x.argsort(axis),
         "batch_dot": operator.matmul,
