@@ -1,7 +1,7 @@
 # Generated from the package's modules. While it is stale they are all imported, which is slower.
 # fmt: off
 # ruff: noqa
-CHECKSUM = 1604289608
+CHECKSUM = 1686311304
 OPERATORS = [
     ["_div_scalar", ".binary", ["_DivScalar"], 0],
     ["_equal", ".binary", ["_Equal"], 0],
@@ -62,7 +62,9 @@ OPERATORS = [
     ["elemwise_mul", ".binary", ["_mul", "_Mul"], 0],
     ["elemwise_sub", ".binary", ["_sub", "_minus", "_Minus"], 0],
     ["_arange", ".constants", [], 0],
+    ["_eye", ".constants", [], 0],
     ["_full", ".constants", [], 0],
+    ["_linspace", ".constants", [], 0],
     ["_ones", ".constants", [], 0],
     ["_zeros", ".constants", [], 0],
     ["ones_like", ".constants", [], 0],
