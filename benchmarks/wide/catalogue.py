@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 
 import numpy as np
 
@@ -50,7 +51,8 @@ class Subject:
         """The inputs' shapes, and the elements in the largest array. None if they are refused."""
         known = {name: shape for name, shape in zip(self.variables, shapes, strict=False) if shape}
         try:
-            arguments, outputs, states = symbol.infer_shape(**known)
+            with warnings.catch_warnings(action="ignore"):  # of shapes that it cannot deduce
+                arguments, outputs, states = symbol.infer_shape(**known)
         except ophost.OphostError:
             return None
         if arguments is None:

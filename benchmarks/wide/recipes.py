@@ -192,6 +192,8 @@ RECIPES = {
     "_contrib_quantized_conv": lambda n: ([_images(n, 21)], {}),
     "_contrib_quantized_embedding": _embedding,
     "_contrib_quantized_fully_connected": _fully_connected,
+    "_eye": lambda n: ([], dict(zip("NM", _matrix(n), strict=True))),
+    "_linspace": lambda n: ([], {"num": odd(n)}),
     "_sample_multinomial": lambda n: ([Input(_matrix(n), probabilities)], {}),
     "batch_take": lambda n: ([_matrix(n), _ids(_matrix(n)[:1], _matrix(n)[1], "int32")], {}),
     "broadcast_axis": lambda n: ([(1, odd(n / 357), 1)], {"axis": (0, 2), "size": (17, 21)}),
