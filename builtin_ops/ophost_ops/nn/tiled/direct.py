@@ -71,8 +71,8 @@ class Direct:
         source, target = (window.extents, window.out)[:: -1 if is_transposed else 1]
         axes = [list(_grids(window, axis, is_transposed)) for axis in range(3)]
         before, padded = [], []
-        for extent, grids in zip(source, axes, strict=True):
-            shifts = [(shift, g) for g in grids for shift, _ in g.taps]
+        for extent, choices in zip(source, axes, strict=True):
+            shifts = [(shift, g) for g in choices for shift, _ in g.taps]
             before.append(max([0, *(-shift for shift, _ in shifts)]))
             ends = (shift + (g.extent - 1) * g.stride + 1 for shift, g in shifts)
             padded.append(before[-1] + max([extent, *ends]))
