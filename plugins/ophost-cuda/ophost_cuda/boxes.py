@@ -1,14 +1,16 @@
 """box_iou, and box_nms by a bitmask of overlaps."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numba import cuda
 
-from ophost import Array, Call
+from ophost import Array, Call, DType, Shape
 from ophost_cuda.launching import THREADS, launch
 from ophost_cuda.translation import Translator, on_gpu
 from ophost_ops.vision.boxes import geometry
+from ophost_ops.vision.boxes.base import at_most, threshold_of
 from ophost_ops.vision.boxes.box_iou import BoxIou
 from ophost_ops.vision.boxes.box_nms import BoxNms
 from ophost_ops.vision.boxes.geometry import HALF, ZERO
@@ -221,6 +223,11 @@ def _return_gradients(
 class GpuBoxNms(BoxNms):
     """Nothing is read back, so the call never waits for the GPU, but for what sorting needs."""
 
+    def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Any:
+        *leading, count, width = in_shapes[0]
+        limits = [threshold_of(x, in_dtypes[0]) for x in (self.overlap_thresh, self.valid_thresh)]
+        return (math.prod(leading), count, width), at_most(self.topk, count), *limits
+
     @property
     def _formats(self) -> tuple[int, bool, bool]:
         return self.coord_start, self.in_format == "center", self.out_format == "center"
@@ -236,7 +243,7 @@ class GpuBoxNms(BoxNms):
         return out, sources
 
     def _find_survivors(self, data: Array, sources: Array, call: Call) -> None:
-        (images, count, width), _, (ranks, *_), (threshold, floor) = call.prepared
+        (images, count, width), ranks, threshold, floor = call.prepared
         xp, rows = call.xp, data.reshape(-1, width)
         keys = call.scratch((images * count,), data.dtype)
         columns = self.score_index, self.id_index

@@ -109,7 +109,7 @@ class GpuROIAlign(roi_align.ROIAlign):
             out.fill(0)
             return out
         bins = call.scratch(out.transpose(0, 2, 3, 1).shape, out.dtype)
-        self._run(_pool, _channels_last(data, call), rois, bins, bins.shape, call)
+        self._run(_pool, _channels_last(data, call), rois, bins, bins.shape)
         out[...] = bins.transpose(0, 3, 1, 2)
         # Last, as reading the answer waits for the GPU. The kernel skips such a region.
         is_stray = rois[:, 0] >= len(data)
@@ -123,15 +123,15 @@ class GpuROIAlign(roi_align.ROIAlign):
         maps = call.xp.zeros(d_data.transpose(0, 2, 3, 1).shape, d_data.dtype)
         if maps.size:
             bins = _channels_last(grad, call)
-            self._run(_spread, bins, rois, maps, bins.shape, call)
+            self._run(_spread, bins, rois, maps, bins.shape)
         d_data[...] = maps.transpose(0, 3, 1, 2)
         return d_data, None
 
-    def _run(
-        self, kernel: Any, source: Array, rois: Array, target: Array, bins: Any, call: Call
-    ) -> None:
-        geometry = call.prepared
-        rule = geometry.scale, self.sample_ratio, self.aligned
-        cells, count = math.prod(geometry.grid.cells), math.prod(bins[:3])
+    def _run(self, kernel: Any, source: Array, rois: Array, target: Array, bins: Any) -> None:
+        rule = source.dtype.type(self.spatial_scale), self.sample_ratio, self.aligned
+        cells, count = (
+            math.prod(self.pooled_size) if self.position_sensitive else 1,
+            math.prod(bins[:3]),
+        )
         rois = rois.astype(source.dtype, copy=False)
         launch(kernel, count * -(-bins[3] // _SHARE), source, rois, rule, cells, target)
