@@ -153,8 +153,13 @@ class Rewriter:
         }
 
     def _as_floats(self, edge: Edge) -> Symbol:
-        if isinstance(edge[0], Variable):
-            return Symbol([self._one(edge)])
+        edge = self._one(edge)
+        if edge not in self._floats and isinstance(source := edge[0], Variable):
+            if self._is_weight(edge) and any(self._readers[edge]):
+                # The layer that its shape was inferred from now reads its levels.
+                shape = {"__shape__": str(self._weights[source.name].shape)}
+                source = Variable(source.name, source.attributes | shape, source.origin)
+            self._floats[edge] = Symbol([(source, 0)])
         if edge not in self._floats:
             name = f"{_label(edge)}_dequantize"
             (self._floats[edge],) = _call(DEQUANTIZE, self._levels[edge], name)
@@ -177,13 +182,14 @@ class Rewriter:
         if not np.isfinite(values).all():
             raise DataError(f"{old_name} holds NaN or an infinity, which no level stands for")
         names = name, f"{name}_min", f"{name}_max"
+        variable = sym.Variable(name, shape=values.shape, dtype="int8")  # Concat infers neither
         if not self._is_channelwise or edge in self._single_ranged:
             self._weights.update(zip(names, _to_int8(values), strict=True))
-            return [sym.Variable(each) for each in names]
+            return [variable, *map(sym.Variable, names[1:])]
         reaches = np.abs(values).max(axis=tuple(range(1, values.ndim)), initial=0)
         levels = _to_int8((values.T / np.where(reaches, reaches, 1)).T)[0]
         self._weights.update(zip(names, (levels, array(-reaches), array(reaches)), strict=True))
-        return [sym.Variable(name), *(sym.Variable(n, shape=reaches.shape) for n in names[1:])]
+        return [variable, *(sym.Variable(n, shape=reaches.shape) for n in names[1:])]
 
 
 def _to_int8(values: Array) -> list[NDArray]:
