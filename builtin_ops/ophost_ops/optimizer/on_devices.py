@@ -47,5 +47,18 @@ def rmsprop_update(op: Any, weight: Array, grad: Array, n: Array) -> Any:
     return _clipped(weight - op.lr * slope / np.sqrt(n + op.epsilon), op.clip_weights)
 
 
-_RULES: list[Any] = [sgd_update, sgd_mom_update, nag_mom_update, adam_update, rmsprop_update]
+def adagrad_update(op: Any, weight: Array, grad: Array, history: Array) -> Any:
+    slope = _clipped(op.rescale_grad * grad, op.clip_gradient)
+    np.add(history, slope * slope, out=history)
+    return weight - op.lr * (slope / np.sqrt(history + op.epsilon) + op.wd * weight)
+
+
+_RULES: list[Any] = [
+    sgd_update,
+    sgd_mom_update,
+    nag_mom_update,
+    adam_update,
+    rmsprop_update,
+    adagrad_update,
+]
 KERNELS = [Kernel(rule.__name__, rule, device="*") for rule in _RULES]

@@ -140,6 +140,18 @@ def _rmsprop(block: int, arrays: Arrays, numbers: Numbers) -> None:
         n[i] = square
 
 
+@kernel(fastmath={"contract"})
+def _adagrad(block: int, arrays: Arrays, numbers: Numbers) -> None:
+    w, g = _weight_and_grad(block, arrays)
+    lr, wd, rescale, limit = _common(w, numbers)
+    history, epsilon = arrays[3][block * _BLOCK :], w.dtype.type(numbers[4])
+    for i in range(len(w)):
+        slope = _clip(rescale * g[i], limit)
+        total = history[i] + slope * slope
+        w[i] -= lr * (slope / np.sqrt(total + epsilon) + wd * w[i])
+        history[i] = total
+
+
 class _Update(ArrayOp):
     """A subclass names its kernel, and the fields that this takes after the common four."""
 
@@ -294,3 +306,27 @@ class RmspropUpdate(_Update):
     auxiliary_states = ("n",)
     _own_fields = ("gamma1", "epsilon", "clip_weights")
     _step = _in_blocks(_rmsprop)
+
+
+@register("_sparse_adagrad_update", aliases=["adagrad_update"])
+class AdagradUpdate(_Update):
+    """The weight after a step of AdaGrad. Updates `history` in place.
+
+    `history` is the sum of the squares of `g = clip(rescale_grad * grad)`. The result is
+    `weight - lr * (g / sqrt(history + epsilon) + wd * weight)`.
+
+    >>> history = nd.array([9])
+    >>> weight = nd.adagrad_update(nd.ones(1), nd.array([4]), history, lr=2.5, epsilon=0)
+    >>> weight.asnumpy().tolist(), history.asnumpy().tolist()
+    ([-1.0], [25.0])
+    """
+
+    lr: LearningRate
+    epsilon: Epsilon = 1e-7
+    wd: Annotated[float, Param("Weight decay, which `history` does not see.", runtime=True)] = 0.0
+    rescale_grad: Rescale = 1.0
+    clip_gradient: Clip = -1.0
+    lazy_update: Lazy = True
+    auxiliary_states = ("history",)
+    _own_fields = ("epsilon",)
+    _step = _in_blocks(_adagrad)

@@ -9,7 +9,7 @@ from ophost_ops.sparse.base import dense, sparse_kernel
 from ophost_ops.sparse.rows import gathered, scatter, widened
 
 
-@sparse_kernel("sgd_update sgd_mom_update adam_update", ["row_sparse"])
+@sparse_kernel("sgd_update sgd_mom_update adam_update _sparse_adagrad_update", ["row_sparse"])
 class LazyUpdate:
     """With `lazy_update`, the dense rule runs on a packed copy of the gradient's rows."""
 

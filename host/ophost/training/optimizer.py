@@ -158,10 +158,9 @@ class AdaGrad(Optimizer):
 
     def update(self, index: Index, weight: NDArray, grad: NDArray, state: Any) -> None:
         step = _count_step(self, index)
-        slope = _slope(grad, step)
-        state += slope * slope
-        scaled = slope / nd.sqrt(state + self.float_stable_eps)
-        weight -= step["lr"] * (scaled + step["wd"] * weight)
+        # Without decay, a row that has no gradient would not change.
+        step.update(epsilon=self.float_stable_eps, lazy_update=not step["wd"])
+        nd.adagrad_update(weight, grad, state, out=weight, **step)
 
 
 @register
