@@ -5,7 +5,7 @@ C_SOURCES := $(shell find host builtin_ops -name '*.[ch]')
 TORCH ?= torch
 CUDA ?= cu13
 
-.PHONY: demo test test-all test-mpi test-cuda test-gpu test-sanitized test-huge fuzz lint bench bench-wide
+.PHONY: demo test test-all test-mpi test-cuda test-gpu test-sanitized test-huge fuzz soak lint bench bench-wide
 
 # Installs the checkout in editable form, and again whenever the C or the packaging changes.
 .venv/installed: pyproject.toml setup.py host/ophost/build.py $(C_SOURCES)
@@ -85,6 +85,10 @@ fuzz: .venv/installed
 	for parser in params symbol parameter; do \
 		$(BIN)/python tests/fuzz.py $$parser -max_total_time=$(FUZZ_SECONDS) || exit; \
 	done
+
+# A million mixed calls from four threads, with forks.
+soak: .venv/installed
+	$(BIN)/python tests/soak/soak.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

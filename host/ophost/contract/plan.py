@@ -38,6 +38,8 @@ class Plan:
     takes_any_storage = False
     #: If it runs on the engine, the ordinary plan that it runs there.
     inner: "Plan | None" = None
+    #: Roughly what its prop and its `prepare` hold.
+    table_bytes = 0
     #: For observers: who provides the code that runs, and the chosen kernel's label.
     plugin = ""
     kernel: str | None = None

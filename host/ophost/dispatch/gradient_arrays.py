@@ -1,7 +1,5 @@
 """What the tape and the executor both do with gradients, which travel read-only."""
 
-import os
-import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,12 +10,10 @@ from ophost.array.sparse import wrap, zeros_of
 from ophost.array.spec import Spec
 from ophost.array.storage import Storage
 from ophost.errors import ParameterError, ShapeError
+from ophost.runtime.locks import fork_safe_lock
 
 # NumPy adds without the GIL, so threads that share a weight would lose each other's gradients.
-_adding = threading.Lock()
-os.register_at_fork(
-    before=_adding.acquire, after_in_parent=_adding.release, after_in_child=_adding.release
-)
+_adding = fork_safe_lock()
 
 
 def with_zeros(grads: Sequence[NDArray | None], specs: Sequence[Spec]) -> list[NDArray]:

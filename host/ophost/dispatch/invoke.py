@@ -13,6 +13,7 @@ from ophost.contract.abstract_plan import AbstractPlan
 from ophost.contract.execution import exec_type_of
 from ophost.contract.plan import Plan
 from ophost.contract.saving import SavedCall
+from ophost.contract.tables import bytes_held
 from ophost.dispatch.arguments import arrange
 from ophost.dispatch.destinations import (
     check_destinations,
@@ -217,6 +218,11 @@ def plan_for(
             raise DeviceError(f"the inputs are on {listed}. Move them with as_in_context().")
         else:
             plan = _queued_if_async(operator.make_plan(params, specs, contexts.pop(), absent))
+        prepared = getattr(plan.inner or plan, "prepared", None)
+        plan.table_bytes = bytes_held((plan.prop, prepared))
+        if operator.host._allowance.is_exceeded_by(plan.table_bytes):
+            plans.clear()
+            operator.host._calls.clear()
         plan = operator.host._observers.fit(plan)
         if not plan.prop.runtime_sets_storage:
             remember(plans, key, plan)

@@ -1,6 +1,5 @@
 """A symbol bound to arrays."""
 
-import threading
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +20,7 @@ from ophost.graph.stages import stages_of
 from ophost.graph.storage_types import NodeStorage, node_storage
 from ophost.registry.host import current
 from ophost.runtime.context import Context
+from ophost.runtime.locks import fork_safe_lock
 from ophost.runtime.modes import this_thread
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Executor:
         self._guards: list[Guard] | None = None  # on the arguments of the last forward
         self._handles: list[NDArray] = []
         # Keeps a mix of old and new shapes from other threads: freeing an array can let one in.
-        self._rebinding = threading.RLock()
+        self._rebinding = fork_safe_lock()
         self._first_program = self._program(arrays, bool(self._wanted), self._wanted)
 
     @property
@@ -211,6 +211,7 @@ class Executor:
             if is_optimized
             else Program(graph, arrays, wanted, ctx)
         )
+        graph.make_room(sum(step.plan.table_bytes for step in program.steps))
         specs = (arrays[name]._spec for name in graph.variables)
         program.states_key = graph.cached(("states", ctx, *specs), object)
         return program

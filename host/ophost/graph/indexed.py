@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from ophost.contract.tables import Allowance
 from ophost.graph.node import Edge, Operation, Variable, in_order
 
 _MOST_CACHED = 256
@@ -42,6 +43,7 @@ class IndexedGraph:
         self.arguments = [name for name in self.variables if name not in states]
         self.states = [name for name in self.variables if name in states]
         self._cache: dict[Any, Any] = {}
+        self._allowance = Allowance()
 
     def slots(self, edges: Sequence[Edge]) -> list[int]:
         return [self._first[node] + index for node, index in edges]
@@ -55,9 +57,15 @@ class IndexedGraph:
         if found is None:
             found = compute(*arguments)
             if len(self._cache) >= _MOST_CACHED:
-                self._cache = dict(list(self._cache.items())[_MOST_CACHED // 2 :])
+                self._cache = dict(list(self._cache.copy().items())[_MOST_CACHED // 2 :])
             self._cache[key] = found
         return found
+
+    def make_room(self, table_bytes: int) -> None:
+        """Before a program is cached. The keys of states stay, or operators would start afresh."""
+        if self._allowance.is_exceeded_by(table_bytes):
+            kept = self._cache.copy().items()
+            self._cache = {key: value for key, value in kept if type(value) is object}
 
     def labels(self) -> set[str]:
         """The arguments that reach nothing but losses' labels, which only backward reads."""

@@ -35,6 +35,7 @@ class _LatePlan:
 
     is_stateless = has_open_state = False
     inner = None
+    table_bytes = 0
 
     def __init__(self, node: Operation, params: dict[str, Any], ctx: Context) -> None:
         self._node, self._params, self._ctx = node, params, ctx

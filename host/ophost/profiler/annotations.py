@@ -2,12 +2,12 @@
 
 import math
 import numbers
-import threading
 import time
 from typing import Self
 
 from ophost.errors import OphostError, ParameterError
 from ophost.profiler.session import running
+from ophost.runtime.locks import fork_safe_lock
 
 _SCOPES = {"global": "g", "process": "p", "thread": "t", "task": "t", "marker": "t"}
 
@@ -82,7 +82,7 @@ class Counter(_Named):
     def __init__(self, domain: Domain, name: str, value: float | None = None) -> None:
         super().__init__(domain, name)
         self._value: float = 0
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         if value is not None:
             self.set_value(value)
 

@@ -1,6 +1,5 @@
 """The hooks that a plugin may implement. Each is called once, when the plugin is loaded."""
 
-import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +15,7 @@ from ophost.registry.declarations import (
     Pass,
     Quantizer,
 )
+from ophost.runtime.locks import fork_safe_lock
 
 hookspec = pluggy.HookspecMarker("ophost")
 hookimpl = pluggy.HookimplMarker("ophost")
@@ -66,7 +66,7 @@ class PluginManager(pluggy.PluginManager):
     def __init__(self) -> None:
         super().__init__("ophost")
         self.add_hookspecs(Hooks)
-        self._registering = threading.RLock()
+        self._registering = fork_safe_lock()
 
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
         # A function named like a hook is one, so that forgetting the decorator loses nothing.

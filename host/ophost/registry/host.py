@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from ophost.contract.tables import Allowance
 from ophost.errors import (
     OphostError,
     ParameterError,
@@ -90,6 +91,7 @@ class Host:
         self._functions: dict[tuple[object, str], Callable[..., Any]] = {}
         self._calls: dict[tuple[Any, ...], Any] = {}
         self._plans: dict[tuple[Any, ...], Any] = {}
+        self._allowance = Allowance()
 
     def __enter__(self) -> Self:
         _outer.set((*_outer.get(), current_host()))

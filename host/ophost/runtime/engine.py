@@ -14,6 +14,7 @@ from ophost.errors import EngineError, ReadOnlyError, note_queued
 from ophost.runtime.completion import Completion, task_to_complete
 from ophost.runtime.modes import ModeScope
 from ophost.runtime.tasks import Failure, Task, Variable, current_task, running
+from ophost.runtime.unseen import Unseen
 from ophost.runtime.workers import Workers
 
 _FORK_PATIENCE = 2.0  # seconds for which a fork waits for arrays that are being written
@@ -29,7 +30,7 @@ class Engine:
     def _reset(self) -> None:
         self.lock = threading.Lock()
         self._tasks: dict[Task, None] = {}  # the unfinished ones, in order
-        self._unseen: dict[Failure, Task | None] = {}  # each with the parent of its task
+        self._unseen = Unseen()
         self._workers = Workers(self.lock, self._run, lambda: bool(self._tasks))
 
     def push(self, task: Task) -> None:
@@ -99,7 +100,7 @@ class Engine:
                 return failure
             if variable.holds_values and not writes:  # news to its pusher, so reported again
                 failure = Failure(failure.error)
-                self._unseen[failure] = task.parent
+                self._unseen.add(failure, task.parent)
                 return failure
         for variable in task.uses:
             variable.failure = None
@@ -116,7 +117,7 @@ class Engine:
             if task.error is not None:
                 note_queued(task.error, "{}:{}".format(*task.origin))
                 failure, task.error = Failure(task.error), None
-                self._unseen[failure] = task.parent
+                self._unseen.add(failure, task.parent)
             self._end(task, failure)
             if task.is_async:  # so this may be no worker, which would go on to the next task
                 self._workers.wake()
@@ -197,23 +198,28 @@ class Engine:
 
     def _see(self, failure: Failure) -> None:
         failure.seen_before = min(failure.seen_before, self._count)
-        self._unseen.pop(failure, None)
+        self._unseen.discard(failure)
 
     def wait_for_all(self) -> None:
         """Wait for all work, and raise the first failure that nobody has seen."""
-        if not (self._tasks or self._unseen):
+        if not (self._tasks or self._unseen.count):
             return
         if task := current_task() or task_to_complete():
             self._wait_inside(task, None)
         else:
             self._drain()
         with self.lock:
-            failures = [each for each, parent in self._unseen.items() if task in (None, parent)]
+            failures = self._unseen.under(task)
+            count = len(failures) if task else self._unseen.count
             for failure in failures:
                 self._see(failure)
-        if len(failures) > 1:
+            if task is None:
+                self._unseen = Unseen()
+        if count and not failures:
+            raise EngineError(f"{count} queued functions failed, among too many to keep")
+        if count > 1:
             others = ", ".join(repr(failure.error) for failure in failures[1:4])
-            failures[0].error.add_note(f"{len(failures) - 1} more failed after it: {others}")
+            failures[0].error.add_note(f"{count - 1} more failed after it: {others}")
         if failures:
             failures[0].throw()
 
@@ -332,7 +338,9 @@ class Engine:
         if stuck := self._finish_queue():
             message = "ophost: the function queued at {}:{} never called on_complete"
             print(message.format(*stuck.origin), file=sys.stderr)
-        for failure in list(self._unseen):
+        with self.lock:
+            failures = self._unseen.under(None)
+        for failure in failures:
             print("ophost: nobody waited for queued work that failed:", file=sys.stderr)
             traceback.print_exception(failure.error)
 

@@ -1,12 +1,14 @@
 """Hand a kernel to numba, with a disk cache that notices a change to anything it was made from."""
 
 import contextlib
+import os
 from types import FunctionType
 from typing import Any
 
 import numba
 from llvmlite import binding
 from numba.core import caching
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.runtime import rtsys
 
 from ophost.runtime.fingerprint import Fingerprint
@@ -20,11 +22,31 @@ binding.add_symbol(RUNNER_SYMBOL, runner_address())
 _HASH_KEY = b"_numba_hashsecret_"
 
 
+# A child of a process that is compiling would find this lock held for ever.
+os.register_at_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=global_compiler_lock.release,
+)
+
+
+class _LabelledFiles(caching.IndexDataCacheFile):  # type: ignore[misc]
+    """Two processes that save different signatures at once may give them the same file."""
+
+    def save(self, key: Any, data: Any) -> None:
+        super().save(key, ((key, self._source_stamp), data))
+
+    def load(self, key: Any) -> Any:
+        label, data = super().load(key) or (None, None)
+        return data if label == (key, self._source_stamp) else None
+
+
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
     """numba's cache watches only the function's own file, and lets disk errors escape."""
 
     def __init__(self, home: FunctionType, dispatcher: Any) -> None:
         super().__init__(home)
+        self._cache_file.__class__ = _LabelledFiles
         self._dispatcher = dispatcher
         self.behind: _Cache | None = None  # where to look next
 

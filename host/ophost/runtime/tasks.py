@@ -69,6 +69,7 @@ class Task:
     parent: "Task | None" = None  # the task that pushed it
     is_nested = False  # it had a parent, which `parent` forgets in time
     has_children = False
+    failed_children: tuple[Failure, ...] = ()  # held for its own waits
     is_started = False
     has_ended = False  # its function has, which a parent that waits can make happen out of turn
     is_finished = False  # it has ended, and its turn has come

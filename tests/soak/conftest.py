@@ -1,0 +1,1 @@
+collect_ignore = ["soak.py", "workloads.py"]  # a script and its module
