@@ -83,8 +83,10 @@ def soak(calls, seed):
 def main(calls=1_000_000, seed=0):
     warnings.filterwarnings("ignore", ".*multi-threaded.*fork", DeprecationWarning)
     sys.setswitchinterval(1e-3)
-    peaks, _ = soak(calls, seed)
+    peaks, counts = soak(calls, seed)
     assert peaks[-1] - peaks[WARM_ROUNDS - 1] < MOST_MIB_GAINED, "resident memory grows"
+    if calls >= 500_000:  # or the caches are still filling. The count swings as they are emptied.
+        assert max(counts) < 1.5 * max(counts[:WARM_ROUNDS]), "objects pile up"
 
 
 if __name__ == "__main__":
