@@ -1,12 +1,15 @@
 /* The one thread pool, shared by numba and C kernels, and the detection of instruction sets.
  *
- * The caller works too, and tasks are claimed from one counter, so a job never waits for a worker
- * that is asleep or has lost its core. One job runs at a time: a nested or concurrent one runs on
+ * Each thread starts on its own share of a job's tasks. So from one operator to the next it gets the
+ * same part of an array, which is in its cache: fetching it from another core's can cost more than
+ * the arithmetic. The caller works too, and a thread that is done takes from the end of the others'
+ * shares, so a job never waits for a worker that is asleep. One job runs at a time: a nested or concurrent one runs on
  * its own caller's thread. */
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <string.h>
 #include <time.h>
 #if defined(__aarch64__) && defined(__linux__)
@@ -20,14 +23,19 @@ enum {
     SPIN_NS = 200000,   /* spans the Python between two operators; waking a thread is slower */
 };
 
+enum { MOST_SHARES = 256 };
+
 static struct {
     /* Written only while no task is unclaimed or running, and read only after a claim. */
     oph_task task;
     void *closure;
-    int64_t count;
-    atomic_int status;
-    _Alignas(128) _Atomic int64_t unclaimed;
-    _Alignas(128) _Atomic int64_t unfinished;
+    int64_t count, unit; /* a unit is one task, unless there are too many to count in 32 bits */
+    atomic_int status, share_count;
+    atomic_uint number; /* goes up as a job starts */
+    _Alignas(128) _Atomic int64_t unfinished; /* units */
+    struct {
+        _Alignas(128) _Atomic uint64_t units; /* the unclaimed ones: end << 32 | begin */
+    } shares[MOST_SHARES];
 } job;
 
 static atomic_flag busy = ATOMIC_FLAG_INIT;
@@ -56,41 +64,52 @@ static int run_range(oph_task task, void *closure, int64_t begin, int64_t end) {
     return status;
 }
 
-/* Runs shrink as the job drains: long ones keep neighbouring data on one core, and the short last
- * ones even out the finish. */
-static void work_on_job(void) {
-    int64_t left = atomic_load(&job.unclaimed);
-    while (left > 0) {
-        int64_t run = 1 + left / (4 * atomic_load_explicit(&threads, memory_order_relaxed));
-        if (!atomic_compare_exchange_weak(&job.unclaimed, &left, left - run)) continue;
+/* Runs shrink as a share drains, which evens out the finish. Returns how many units it ran. */
+static int64_t drain(int share, bool is_own) {
+    int64_t done = 0;
+    for (uint64_t units = atomic_load(&job.shares[share].units);;) {
+        uint64_t begin = (uint32_t)units, end = units >> 32;
+        if (begin == end) return done;
+        uint64_t run = 1 + (end - begin) / 4, left = is_own ? units + run : units - (run << 32);
+        if (!atomic_compare_exchange_weak(&job.shares[share].units, &units, left)) continue;
         if (atomic_load(&job.status) == OPH_OK) {
-            int64_t begin = job.count - left;
-            int ok = OPH_OK, status = run_range(job.task, job.closure, begin, begin + run);
+            int64_t first = (is_own ? begin : end - run) * job.unit, last = first + run * job.unit;
+            int ok = OPH_OK;
+            int status = run_range(job.task, job.closure, first, last < job.count ? last : job.count);
             if (status != OPH_OK) atomic_compare_exchange_strong(&job.status, &ok, status);
         }
-        atomic_fetch_sub(&job.unfinished, run);
-        left = atomic_load(&job.unclaimed);
+        done += run;
+        units = left;
     }
 }
 
-static void wait_for_job(int id) {
+static void work_on_job(int id) {
+    int count = atomic_load(&job.share_count);
+    for (int i = 0; i < count; i++) {
+        int64_t done = drain((id + i) % count, i == 0 && id < count);
+        if (done) atomic_fetch_sub(&job.unfinished, done);
+    }
+}
+
+static void wait_for_job(int id, unsigned last) {
     for (int64_t deadline = now_ns() + SPIN_NS; id < threads && now_ns() < deadline;) {
         for (int i = 0; i < 64; i++, relax())
-            if (atomic_load(&job.unclaimed) > 0) return;
+            if (atomic_load(&job.number) != last) return;
         sched_yield(); /* in case this thread shares a core with the caller */
     }
     pthread_mutex_lock(&lock);
     while (id >= threads) pthread_cond_wait(&resized, &lock);
     sleepers++;
-    if (atomic_load(&job.unclaimed) == 0) pthread_cond_wait(&wake, &lock);
+    if (atomic_load(&job.number) == last) pthread_cond_wait(&wake, &lock);
     sleepers--;
     pthread_mutex_unlock(&lock);
 }
 
 static void *worker(void *argument) {
     for (int id = (int)(intptr_t)argument;;) {
-        wait_for_job(id);
-        if (id < threads) work_on_job();
+        unsigned number = atomic_load(&job.number);
+        if (id < threads) work_on_job(id);
+        wait_for_job(id, number);
     }
     return NULL;
 }
@@ -112,16 +131,25 @@ static int run_job(oph_task task, void *closure, int64_t count, int64_t work) {
         return run_range(task, closure, 0, count);
     if (workers + 1 < threads) start_workers();
 
-    job.task = task, job.closure = closure, job.count = count;
-    atomic_store(&job.status, OPH_OK);
-    atomic_store(&job.unfinished, count);
-    atomic_store(&job.unclaimed, count);
+    job.task = task, job.closure = closure, job.count = count, job.unit = 1 + (count >> 31);
+    uint64_t units = (count + job.unit - 1) / job.unit, shares = threads;
+    if (shares > MOST_SHARES) shares = MOST_SHARES;
+    if (shares > units) shares = units;
+    /* Releasing stores, which unlike sequential ones do not wait for each other. */
+    atomic_store_explicit(&job.status, OPH_OK, memory_order_release);
+    atomic_store_explicit(&job.share_count, shares, memory_order_release);
+    atomic_store_explicit(&job.unfinished, units, memory_order_release);
+    for (uint64_t i = 0; i < shares; i++) {
+        uint64_t begin = (units * i + shares - 1) / shares, end = (units * (i + 1) + shares - 1) / shares;
+        atomic_store_explicit(&job.shares[i].units, end << 32 | begin, memory_order_release);
+    }
+    atomic_fetch_add(&job.number, 1);
     if (sleepers > 0) {
         pthread_mutex_lock(&lock);
         pthread_cond_broadcast(&wake);
         pthread_mutex_unlock(&lock);
     }
-    work_on_job();
+    work_on_job(0);
     for (unsigned spins = 1; atomic_load(&job.unfinished) > 0; spins++) {
         if (spins % 256) relax();
         else sched_yield();
@@ -133,7 +161,7 @@ static int run_job(oph_task task, void *closure, int64_t count, int64_t work) {
 
 /* A forked child has none of the workers, and perhaps half of another thread's job. */
 static void reset_after_fork(void) {
-    job.unclaimed = job.unfinished = 0;
+    for (int i = 0; i < MOST_SHARES; i++) job.shares[i].units = 0;
     workers = sleepers = 0;
     atomic_flag_clear(&busy);
     pthread_mutex_init(&lock, NULL);

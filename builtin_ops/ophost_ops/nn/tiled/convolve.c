@@ -47,7 +47,7 @@ OPH_EXPORT int correlate(const int64_t *sweep, const int64_t *split, const float
     const Sweep *s = (const Sweep *)sweep;
     const Layer *l = &s->layer;
     CorrelationJob job = {s, (const Split *)split, in, in + in_size, grad, parts,
-                          {aligned(rooms), room_count, room_size}};
+                          empty_rooms(aligned(rooms), room_count, room_size)};
     int64_t tasks = job.split->parts * l->groups * ceil_div(l->filters, job.split->filter_block) *
                     ceil_div(l->channels, job.split->channel_block);
     int64_t work = pixel_count(s) * l->groups * l->filters * l->channels * l->taps / 8;
@@ -56,23 +56,18 @@ OPH_EXPORT int correlate(const int64_t *sweep, const int64_t *split, const float
 
 OPH_EXPORT int64_t panel_width(void) { return PANEL_WIDTH; }
 
-/* Returns whether all results are finite. `transformed`, unless null, holds every block. */
+/* Returns whether all results are finite. */
 OPH_EXPORT int64_t convolve_tiles(const int64_t *tiling, const float *in, const float *packed,
                                   const float *terms, const float *residual, float low, float high,
-                                  int has_slope, float *out, float *transformed, float *rooms,
+                                  int has_slope, float *out, float *rooms,
                                   int64_t room_count, int64_t room_size) {
     const Tiling *t = (const Tiling *)tiling;
     const Layer *l = &t->layer;
-    WinogradJob job = {t, in, aligned(packed), aligned(transformed), EPILOGUE(l->filters),
-                       false, {aligned(rooms), room_count, room_size}};
+    WinogradJob job = {t, in, aligned(packed), EPILOGUE(l->filters),
+                       false, empty_rooms(aligned(rooms), room_count, room_size)};
     int64_t tiles = tile_count(t), blocks = ceil_div(tiles, t->tile_block);
     int64_t work = tiles * POINTS * l->channels * l->filters / 4;
-    if (transformed) {
-        oph_parallel_for(transform_shared_tile, &job, tiles, 2 * tiles * POINTS * l->channels);
-        oph_parallel_for(convolve_panel, &job, blocks * panel_count(l), work);
-    } else {
-        oph_parallel_for(convolve_block, &job, blocks, work);
-    }
+    oph_parallel_for(convolve_panel, &job, blocks * panel_count(l), work);
     return !job.is_spoilt;
 }
 
@@ -83,7 +78,7 @@ OPH_EXPORT int64_t correlate_tiles(const int64_t *tiling, const float *in, const
     const Tiling *t = (const Tiling *)tiling;
     const Layer *l = &t->layer;
     WinogradGradientJob job = {t, in, grad, aligned(inputs), aligned(grads), weight, 0, 0, false,
-                               {aligned(rooms), room_count, room_size}};
+                               empty_rooms(aligned(rooms), room_count, room_size)};
     int64_t tasks = ceil_div(l->channels, t->channel_block) * panel_count(l);
     for (; job.first_tile < tile_count(t); job.first_tile += job.tiles) {
         job.tiles = smaller(t->tile_block, tile_count(t) - job.first_tile);

@@ -149,7 +149,8 @@ static int correlate_block(void *closure, int64_t index) {
     int64_t rows = l->taps * channels, pitch = rows + WIDTH, all_filters = l->groups * l->filters;
     int64_t pieces = channels == l->channels ? 1 : s->length / l->channels;
     int64_t piece = channels == l->channels ? s->length : channels;
-    float *sums = enter_room(&job->rooms), *windows = sums + rows * split->filter_block;
+    Room *room = enter_room(&job->rooms);
+    float *sums = room->memory, *windows = sums + rows * split->filter_block;
     const float *in = job->in + group * l->channels + channel;
     int64_t pixels = pixel_count(s), begin = pixels * part / split->parts;
     int64_t end = pixels * (part + 1) / split->parts, sources[MOST_PIXELS], targets[MOST_PIXELS];
@@ -185,6 +186,6 @@ static int correlate_block(void *closure, int64_t index) {
                           load(sums + (tap * channels + c) * split->filter_block + j + i));
         store_turned(windows, rows, columns, to + j * depth + channel * l->taps, depth, false);
     }
-    leave_room(&job->rooms);
+    leave_room(room);
     return OPH_OK;
 }

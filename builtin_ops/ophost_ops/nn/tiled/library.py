@@ -12,7 +12,6 @@ LIBRARY = CLibrary(Path(__file__).with_name("convolve.c"))
 SPARE = 16  # the widest vector, and a cache line, in floats
 WIDEST_PANEL = 64
 SCALE, SHIFT, SLOPE, CENTRE = range(4)  # the rows of an epilogue's terms
-_MOST_ROOMS = 256  # as in rooms.h
 
 
 class Epilogue(NamedTuple):
@@ -54,5 +53,5 @@ def buffer(size: int, call: Call) -> Array:
 
 def rooms(size: int, tasks: int, call: Call) -> tuple[Array, int, int]:
     """Scratch space of `size` floats for each thread."""
-    count, size = min(get_num_threads(), tasks, _MOST_ROOMS), rounded_up(size)
+    count, size = min(get_num_threads(), tasks), rounded_up(size) + SPARE
     return buffer(count * size, call), count, size

@@ -86,7 +86,6 @@ static void transform_tile(const Tiling *t, const float *in, int64_t tile, float
 typedef struct {
     const Tiling *tiling;
     const float *in, *packed;
-    float *transformed; /* all tiles, or null if each task transforms its own */
     Epilogue epilogue;
     atomic_bool is_spoilt;
     Rooms rooms;
@@ -178,35 +177,20 @@ static void multiply_panel(WinogradJob *job, int64_t block, int64_t panel, const
     if (vector_sum_f32(faults) != 0) job->is_spoilt = true;
 }
 
-/* With many blocks, a task does all for one, whose transforms then stay in its own cache. */
-static int convolve_block(void *closure, int64_t block) {
-    WinogradJob *job = closure;
-    const Tiling *t = job->tiling;
-    float *inputs = enter_room(&job->rooms);
-    int64_t first = block * t->tile_block;
-    for (int64_t i = 0; i < smaller(t->tile_block, tile_count(t) - first); i++)
-        transform_tile(t, job->in, first + i, inputs + i * t->channel_block, t->tile_block);
-    for (int64_t panel = 0; panel < panel_count(&t->layer); panel++)
-        multiply_panel(job, block, panel, inputs, inputs + block_size(t));
-    leave_room(&job->rooms);
-    return OPH_OK;
-}
-
-/* With few, all tiles are transformed first, and then a task has one block and one panel. */
-static int transform_shared_tile(void *closure, int64_t tile) {
-    WinogradJob *job = closure;
-    const Tiling *t = job->tiling;
-    float *block = job->transformed + tile / t->tile_block * block_size(t);
-    transform_tile(t, job->in, tile, block + tile % t->tile_block * t->channel_block, t->tile_block);
-    return OPH_OK;
-}
-
+/* A thread's tasks are mostly consecutive, so its room often has the block's transforms already.
+ * Making them again is quicker than reading them from another core's cache. */
 static int convolve_panel(void *closure, int64_t index) {
     WinogradJob *job = closure;
-    int64_t panels = panel_count(&job->tiling->layer), block = index / panels;
-    const float *inputs = job->transformed + block * block_size(job->tiling);
-    multiply_panel(job, block, index % panels, inputs, enter_room(&job->rooms));
-    leave_room(&job->rooms);
+    const Tiling *t = job->tiling;
+    int64_t panels = panel_count(&t->layer), block = index / panels, first = block * t->tile_block;
+    Room *room = enter_room(&job->rooms);
+    float *inputs = room->memory;
+    if (room->holds != block + 1)
+        for (int64_t i = 0; i < smaller(t->tile_block, tile_count(t) - first); i++)
+            transform_tile(t, job->in, first + i, inputs + i * t->channel_block, t->tile_block);
+    room->holds = block + 1;
+    multiply_panel(job, block, index % panels, inputs, inputs + block_size(t));
+    leave_room(room);
     return OPH_OK;
 }
 
@@ -258,7 +242,8 @@ static int correlate_points(void *closure, int64_t index) {
     int64_t input_plane = plane_size(job->tiles, t->channel_block);
     int64_t grad_plane = plane_size(job->tiles, PANEL_WIDTH);
     int64_t plane = plane_size(t->channel_block, PANEL_WIDTH);
-    float *sums = enter_room(&job->rooms), *taps = sums + POINTS * plane;
+    Room *room = enter_room(&job->rooms);
+    float *sums = room->memory, *taps = sums + POINTS * plane;
     for (int point = 0; point < POINTS; point++) {
         matrix_f32 inputs = {job->inputs + (block * POINTS + point) * input_plane, 1, t->channel_block};
         const float *grads = job->grads + (panel * POINTS + point) * grad_plane;
@@ -284,6 +269,6 @@ static int correlate_points(void *closure, int64_t index) {
     if (vector_sum_f32(total - total) != 0) job->is_spoilt = true;
     float *to = job->weight + (p.first * l->channels + first) * 9;
     store_turned(taps, channels * 9, p.columns, to, l->channels * 9, job->first_tile > 0);
-    leave_room(&job->rooms);
+    leave_room(room);
     return OPH_OK;
 }

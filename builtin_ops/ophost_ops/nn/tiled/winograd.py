@@ -58,9 +58,7 @@ class Winograd:
         self._layer, self._tiles = layer, _tile_count(count, target)
 
         channel_block = even_block(layer.channels, _CHANNEL_BLOCK, SPARE)
-        own = min(max(_OWN_FLOATS // (_POINTS * layer.channels) // 6 * 6, 24), _TILE_BLOCK)
-        self._is_shared = self._tiles < _ENOUGH_BLOCKS * own
-        tile_block = even_block(self._tiles, _TILE_BLOCK if self._is_shared else own)
+        tile_block = even_block(self._tiles, _TILE_BLOCK)
         self._blocks = ceil_div(self._tiles, tile_block)
         self._tiling = table(*self._geometry, tile_block, channel_block)
         planes = ceil_div(layer.channels, channel_block) * _POINTS
@@ -69,14 +67,8 @@ class Winograd:
         self._room = 6 * _plane(channel_block, width) + _POINTS * _plane(tile_block, width)
 
     def run(self, source: Array, packed: Array, epilogue: Epilogue, out: Array, call: Call) -> bool:
-        if self._is_shared:
-            shared = buffer(self._blocks * self._block_size, call)
-            space = rooms(self._room, self._blocks * self._layer.filters, call)
-        else:
-            shared, space = None, rooms(self._block_size + self._room, self._blocks, call)
-        return bool(
-            LIBRARY.convolve_tiles(self._tiling, source, packed, *epilogue, out, shared, *space)
-        )
+        space = rooms(self._block_size + self._room, self._blocks * self._layer.filters, call)
+        return bool(LIBRARY.convolve_tiles(self._tiling, source, packed, *epilogue, out, *space))
 
     def correlate(self, images: Array, features: Array, weight: Array, call: Call) -> bool:
         """The weight's gradient. The direction is that from images to features."""
