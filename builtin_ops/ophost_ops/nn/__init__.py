@@ -15,4 +15,5 @@ def ophost_passes() -> list[Pass]:
     return [
         Pass("channels last", "ophost_ops.nn.inference.layout:keep_channels_last", priority=-20),
         Pass("epilogues", "ophost_ops.nn.inference.epilogues:fuse_epilogues", priority=-30),
+        Pass("layer groups", "ophost_ops.nn.inference.grouping:group_layers", priority=-35),
     ]

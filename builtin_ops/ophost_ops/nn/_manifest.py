@@ -1,7 +1,7 @@
 # Generated from the package's modules. While it is stale they are all imported, which is slower.
 # fmt: off
 # ruff: noqa
-CHECKSUM = 2311600476
+CHECKSUM = 2186567894
 OPERATORS = [
     ["Activation", ".activation", [], 0],
     ["BatchNorm", ".batch_norm", ["BatchNorm_v1", "CuDNNBatchNorm"], 0],
@@ -18,6 +18,7 @@ OPERATORS = [
     ["_fused_convolution", ".inference.fused", [], 0],
     ["_fused_deconvolution", ".inference.fused", [], 0],
     ["_fused_scale", ".inference.fused", [], 0],
+    ["_fused_layers", ".inference.group", [], 0],
     ["_channels_first", ".inference.reorder", [], 0],
     ["_channels_last", ".inference.reorder", [], 0],
     ["_channel_terms", ".inference.terms", [], 0],

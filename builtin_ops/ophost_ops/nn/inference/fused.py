@@ -6,18 +6,31 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from ophost import Array, ArrayOp, Call, DType, Param, Sample, Shape, ShapeError, register
+from ophost import (
+    Array,
+    ArrayOp,
+    Call,
+    DType,
+    Param,
+    ParameterError,
+    Sample,
+    Shape,
+    ShapeError,
+    register,
+)
 from ophost_ops.common.window import Dilation, Extents, KernelSize, Padding, Stride
 from ophost_ops.nn.convolution import Convolution, Deconvolution, Filters, Groups
-from ophost_ops.nn.convolution_columns import ColumnConvolution
 from ophost_ops.nn.inference.terms import NO_GRADIENT
 from ophost_ops.nn.tiled.depthwise import Depthwise
 from ophost_ops.nn.tiled.direct import Layer
-from ophost_ops.nn.tiled.layer import Direction, suits
-from ophost_ops.nn.tiled.library import LIBRARY, SPARE, Epilogue
+from ophost_ops.nn.tiled.layer import MOST_GRIDS, MOST_TAPS, Direction
+from ophost_ops.nn.tiled.library import SPARE, Epilogue, table
+from ophost_ops.nn.tiled.route import Route
+
+_MOST_REACH = 128
 
 
-class _Fused(ArrayOp):
+class FusedLayer(ArrayOp):
     low: Annotated[float, Param("The least result.", min=-math.inf)] = -math.inf
     high: Annotated[float, Param("The greatest result.", min=-math.inf)] = math.inf
     has_slope: Annotated[bool, Param("Multiply what is below zero by its slope.")] = False
@@ -49,13 +62,8 @@ def _images(shape: Shape) -> Shape:
     return shape
 
 
-def _map_channels(data: Array, epilogue: Epilogue, out: Array) -> Array:
-    LIBRARY.map_channels(data.size // data.shape[3], data.shape[3], data, *epilogue, out)
-    return out
-
-
 @register("_fused_scale")
-class FusedScale(_Fused):
+class FusedScale(FusedLayer):
     """`clip(leaky((data - centre) * scale + shift + residual))` on NHWC, with `_channel_terms`.
 
     >>> terms = nd._internal._channel_terms(steps="multiply=2 add=1", channels=2)
@@ -69,8 +77,13 @@ class FusedScale(_Fused):
     def infer_shape(self, in_shape: Any) -> Any:
         return self._inferred([_images(in_shape[0])], in_shape[0])
 
+    def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Route:
+        return Route(in_shapes[0][3], mapped_pixels=table(math.prod(in_shapes[0][:3])))
+
     def forward(self, data: Array, terms: Array, residual: Array | None, *, call: Call) -> Array:
-        return _map_channels(data, self._epilogue(terms, residual), call.output())
+        out = call.output()
+        call.prepared.run(data, None, self._epilogue(terms, residual), out, call)
+        return out
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
@@ -79,7 +92,7 @@ class FusedScale(_Fused):
 
 
 @register("_fused_convolution")
-class FusedConvolution(_Fused):
+class FusedConvolution(FusedLayer):
     """`_fused_scale` of a 2-D `Convolution`, whose weight is as for NCHW. No centre is taken off.
 
     >>> terms = nd._internal._channel_terms(steps="add=1", channels=1)
@@ -98,6 +111,21 @@ class FusedConvolution(_Fused):
     derives = True
     plain: ClassVar[type[Convolution | Deconvolution]] = Convolution
 
+    @staticmethod
+    def serves(op: Any) -> bool:
+        """Whether a layer's window is small enough to pad images of any size for it."""
+        reach = max(op.kernel, default=0) * max(op.dilate, default=1)
+        return (
+            len(op.kernel) == 2
+            and math.prod(op.kernel) <= MOST_TAPS
+            and math.prod(op.stride) <= MOST_GRIDS
+            and max(reach, 2 * max(op.pad, default=0)) <= _MOST_REACH
+        )
+
+    def validate(self) -> None:
+        if not self.serves(self):
+            raise ParameterError(f"the window should have 2 axes, and span at most {_MOST_REACH}")
+
     def _plain(self) -> Convolution | Deconvolution:
         shared = self.plain.fields().keys() & self.fields().keys()
         return self.plain(**{name: getattr(self, name) for name in shared}, no_bias=True)
@@ -107,39 +135,26 @@ class FusedConvolution(_Fused):
         (_, weight), (out,), _ = self._plain().infer_shape([(count, channels, height, width)])
         return self._inferred([in_shape[0], weight], (count, *out[2:], out[1]))
 
-    def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Any:
+    def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Route:
         (count, *extents, channels), groups = in_shapes[0], self.num_group
         window, is_transposed = self._plain().window(tuple(extents))[0], self.plain is Deconvolution
         if channels == self.num_filter == groups and not is_transposed and Depthwise.suits(window):
             return Depthwise(window, count, channels)
-        if not suits(window):
-            return ColumnConvolution(
-                window, count, self.num_filter if is_transposed else channels, groups
-            )
         layer = Layer(groups, channels // groups, self.num_filter // groups, window.taps)
         return Direction(window, count, layer, is_transposed)
 
     def forward(
         self, data: Array, weight: Array, terms: Array, residual: Array | None, *, call: Call
     ) -> Array:
-        method, out, epilogue = call.prepared, call.output(), self._epilogue(terms, residual)
-        if type(method) is not ColumnConvolution:
-            method.run(data, method.packed(weight, False, call), epilogue, out, call)
-            return out
-        planes = call.scratch(np.moveaxis(out, 3, 1).shape, np.float32)
-        convolve = method.to_images if self.plain is Deconvolution else method.to_features
-        convolve(np.moveaxis(data, 3, 1).copy(), weight, None, planes, call)
-        out[...] = np.moveaxis(planes, 1, 3)
-        return _map_channels(out, epilogue._replace(terms=terms * _WITHOUT_CENTRE), out)
+        route, out = call.prepared, call.output()
+        route.run(data, route.packed(weight, 1, call), self._epilogue(terms, residual), out, call)
+        return out
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
         six = {"kernel": (2, 3), "num_filter": 6, "stride": (2, 1), "pad": (0, 1)}
         yield cls._sample(rng, "groups", (2, 5, 7, 4), **six, num_group=2, low=0)
         yield cls._sample(rng, "depthwise", (2, 5, 7, 6), **six, num_group=6, has_residual=True)
-
-
-_WITHOUT_CENTRE = np.array([[1], [1], [1], [0]], np.float32)
 
 
 @register("_fused_deconvolution")

@@ -104,7 +104,7 @@ class _Layout:
     def _convolution(self, node: NodeView) -> Symbol | None:
         op, (data, weight, *bias) = node.prop, node.inputs
         is_transposed = type(op) is Deconvolution
-        if len(op.kernel) != 2 or op.layout not in (None, "NCHW"):
+        if not FusedConvolution.serves(op) or op.layout not in (None, "NCHW"):
             return None
         if is_transposed and op.num_group == op.num_filter > 1:  # quicker plane by plane
             return None

@@ -10,7 +10,7 @@ typedef struct {
     Axis y, x;
 } Depthwise;
 
-enum { RUN_PIXELS = 7, MOST_DEPTHWISE_TAPS = 121 }; /* the latter as in depthwise.py */
+enum { RUN_PIXELS = 7, MOST_DEPTHWISE_TAPS = 121, TAP_FLOATS = 32 }; /* as in depthwise.py */
 
 typedef struct {
     const Depthwise *d;
@@ -18,68 +18,75 @@ typedef struct {
     Epilogue epilogue;
 } DepthwiseJob;
 
-/* A run of outputs, from `lines` lines of pointers to pixels. Neighbours share what they load. */
-OPH_INLINE void filter_vector(int size, int stride, int64_t lines, const float **pixels,
-                              const float *taps, int64_t channels, int64_t channel, int lanes,
-                              vec *sums) {
-    int span = (RUN_PIXELS - 1) * stride + size;
-    UNROLLED for (int i = 0; i < RUN_PIXELS; i++) sums[i] = (vec){0};
-    _Pragma("GCC unroll 1") for (int64_t line = 0; line < lines; line++, pixels += span) {
-        vec weights[5];
-        UNROLLED for (int k = 0; k < size; k++, taps += channels)
-            weights[k] = load_lanes(taps + channel, lanes);
-        _Pragma("GCC unroll 32") for (int at = 0; at < span; at++) {
-            vec pixel = load_lanes(pixels[at] + channel, lanes);
-            UNROLLED for (int k = 0; k < size; k++)
-                if (at >= k && (at - k) % stride == 0 && (at - k) / stride < RUN_PIXELS)
-                    sums[(at - k) / stride] += pixel * weights[k];
-        }
+/* Both vectors of a cache line are used at once: with a power of two of channels, pixels share a
+ * few sets of the cache, and the line would be gone before its other half was read. */
+OPH_INLINE void filter_run(int vectors, int lanes, const float *in, const int64_t *offsets,
+                           int64_t tap_count, const float *taps, const Epilogue *e,
+                           const int64_t *targets, int used, int64_t channel) {
+    vec sums[2][RUN_PIXELS];
+    __asm__("" : "+r"(in)); /* or GCC adds the channel to every offset again */
+    UNROLLED for (int j = 0; j < vectors; j++)
+        UNROLLED for (int i = 0; i < RUN_PIXELS; i++) sums[j][i] = (vec){0};
+    for (int64_t tap = 0; tap < tap_count; tap++, offsets += RUN_PIXELS, taps += TAP_FLOATS) {
+        vec weights[2];
+        UNROLLED for (int j = 0; j < vectors; j++) weights[j] = load(taps + j * WIDTH);
+        UNROLLED for (int i = 0; i < RUN_PIXELS; i++)
+            UNROLLED for (int j = 0; j < vectors; j++)
+                sums[j][i] += load_lanes(in + offsets[i] + j * WIDTH, lanes) * weights[j];
     }
+    UNROLLED for (int j = 0; j < vectors; j++)
+        finish(RUN_PIXELS, used, sums[j], e, targets, channel + j * WIDTH, lanes);
 }
 
-/* With a `size` of 1, each tap counts as a line of its own, which serves any window. */
-OPH_INLINE int filter_line(int size, int stride, const DepthwiseJob *job, int64_t index) {
+static int filter_line(void *closure, int64_t index) {
+    const DepthwiseJob *job = closure;
     const Axis y = job->d->y, x = job->d->x;
     int64_t channels = job->d->channels, image = index / y.out, top = index % y.out * y.stride - y.pad;
-    int64_t lines = y.kernel * x.kernel / size, span = (RUN_PIXELS - 1) * stride + size;
+    int64_t first_row = top < 0 ? smaller(ceil_div(-top, y.dilate), y.kernel) : 0;
+    int64_t rows = smaller(y.kernel, ceil_div(larger(y.extent - top, 0), y.dilate)) - first_row;
+    int64_t tap_count = larger(rows, 0) * x.kernel, pitch = x.extent * channels;
+    const float *line = job->in + (image * y.extent + top + first_row * y.dilate) * pitch;
+    int64_t offsets[MOST_DEPTHWISE_TAPS * RUN_PIXELS], targets[RUN_PIXELS];
+    for (int i = 0; i < RUN_PIXELS; i++) targets[i] = i * channels;
     Epilogue e = job->epilogue;
+    bool was_inside = false;
     for (int64_t first = 0; first < x.out; first += RUN_PIXELS) {
-        const float *pixels[MOST_DEPTHWISE_TAPS * RUN_PIXELS], **next = pixels;
-        for (int64_t i = 0, row = top; i < y.kernel; i++, row += y.dilate) {
-            const float *line = job->in + (image * y.extent + row) * x.extent * channels;
-            uint64_t extent = row >= 0 && row < y.extent ? x.extent : 0;
-            for (int64_t j = 0; j < x.kernel; j += size)
-                for (int64_t at = 0; at < span; at++) {
-                    int64_t column = first * x.stride - x.pad + j * x.dilate;
-                    column += size > 1 ? at : at * x.stride;
-                    *next++ = (uint64_t)column < extent ? line + column * channels : job->zeros;
-                }
-        }
-        int64_t targets[RUN_PIXELS], used = smaller(RUN_PIXELS, x.out - first), c = 0;
-        for (int i = 0; i < RUN_PIXELS; i++) targets[i] = (index * x.out + first + i) * channels;
-        vec sums[RUN_PIXELS];
-        for (; c + WIDTH <= channels; c += WIDTH) {
-            filter_vector(size, stride, lines, pixels, job->taps, channels, c, WIDTH, sums);
-            finish(RUN_PIXELS, used, sums, &e, targets, c, WIDTH);
-        }
-        if (c < channels) {
-            filter_vector(size, stride, lines, pixels, job->taps, channels, c, channels - c, sums);
-            finish(RUN_PIXELS, used, sums, &e, targets, c, channels - c);
+        int64_t left = first * x.stride - x.pad, used = smaller(RUN_PIXELS, x.out - first);
+        int64_t right = left + (RUN_PIXELS - 1) * x.stride + (x.kernel - 1) * x.dilate;
+        const float *in = line + left * channels;
+        bool is_inside = left >= 0 && right < x.extent;
+        for (int64_t k = 0; k < x.kernel && !(is_inside && was_inside); k++)
+            for (int i = 0; i < RUN_PIXELS; i++) {
+                int64_t column = i * x.stride + k * x.dilate, step = y.dilate * pitch;
+                int64_t offset = column * channels;
+                if ((uint64_t)(left + column) >= (uint64_t)x.extent) offset = job->zeros - in, step = 0;
+                for (int64_t row = 0; row < rows; row++, offset += step)
+                    offsets[(row * x.kernel + k) * RUN_PIXELS + i] = offset;
+            }
+        was_inside = is_inside;
+        e.out = job->epilogue.out + (index * x.out + first) * channels;
+        if (e.residual) e.residual = job->epilogue.residual + (e.out - job->epilogue.out);
+        for (int64_t c = 0; c < channels;) {
+            int64_t block = c / TAP_FLOATS * y.kernel + first_row, rest = channels - c;
+            const float *taps = job->taps + block * x.kernel * TAP_FLOATS + c % TAP_FLOATS;
+#define RUN(vectors, lanes) \
+    filter_run(vectors, lanes, in + c, offsets, tap_count, taps, &e, targets, used, c), c += vectors * WIDTH
+            if (rest >= 2 * WIDTH) RUN(2, WIDTH);
+            else if (rest >= WIDTH) RUN(1, WIDTH);
+            else RUN(1, rest);
+#undef RUN
         }
     }
     return OPH_OK;
 }
 
-static int filter_3_by_1(void *job, int64_t index) { return filter_line(3, 1, job, index); }
-static int filter_3_by_2(void *job, int64_t index) { return filter_line(3, 2, job, index); }
-static int filter_5_by_1(void *job, int64_t index) { return filter_line(5, 1, job, index); }
-static int filter_any(void *job, int64_t index) { return filter_line(1, 1, job, index); }
-
-static oph_task filter_for(const Depthwise *d) {
-    Axis x = d->x;
-    if (x.dilate == 1 && x.kernel == 3 && x.stride <= 2)
-        return x.stride == 1 ? filter_3_by_1 : filter_3_by_2;
-    return x.dilate == 1 && x.kernel == 5 && x.stride == 1 ? filter_5_by_1 : filter_any;
+/* `taps` is (block, tap, TAP_FLOATS channels). `zeros` is room for one pixel. */
+static int run_depthwise(const Depthwise *d, const float *in, const float *taps, Epilogue epilogue,
+                         float *zeros) {
+    memset(zeros, 0, d->channels * sizeof(float));
+    DepthwiseJob job = {d, in, taps, zeros, epilogue};
+    int64_t lines = d->count * d->y.out;
+    return oph_parallel_for(filter_line, &job, lines, 4 * lines * d->x.out * d->channels);
 }
 
 typedef struct {
@@ -103,4 +110,10 @@ static int map_pixels(void *closure, int64_t index) {
         }
     }
     return OPH_OK;
+}
+
+/* The epilogue of `in` less the centres, which are the fourth row of the terms. */
+static int run_map(int64_t pixels, int64_t channels, const float *in, Epilogue e) {
+    AffineJob job = {in, e.terms + 3 * e.pitch, pixels, channels, 2 * ceil_div(2048, channels), e};
+    return oph_parallel_for(map_pixels, &job, ceil_div(pixels, job.pixels_per_task), pixels * channels);
 }

@@ -1,9 +1,11 @@
 /* float32 convolution with the channels last, for the modules beside it, which work out every size.
  *
- * The tables of int64 are the structs of the headers. No output overlaps an input, but in
- * `map_channels`. `rooms` is `room_count` rows of `room_size` floats. It, packed weights and
- * transformed tiles have 16 floats to spare, so that they can start on a cache line.
+ * The tables of int64 are the structs here and in the headers. No output overlaps an input, but for
+ * an epilogue alone. `rooms` is `room_count` rows of `room_size` floats. It, `scratch`, packed
+ * weights and transformed tiles have 16 floats to spare, so that they can start on a cache line.
  * A result's bits depend neither on how the work is split into tasks, nor on the threads. */
+#include <stdlib.h>
+
 #include "finish.h"
 #include "rooms.h"
 #include "strip.h"
@@ -15,8 +17,6 @@
 
 OPH_INLINE float *aligned(const float *start) { return (float *)(((uintptr_t)start + 63) & -64); }
 
-#define EPILOGUE(channels) (Epilogue){out, residual, terms, (channels) + 16, low, high, has_slope}
-
 /* Tap `t` of the source becomes tap `slots[t]` of the packed weights. */
 OPH_EXPORT int pack_weights(const int64_t *layer, const int64_t *slots, int is_transposed,
                             const float *weight, float *packed) {
@@ -27,17 +27,65 @@ OPH_EXPORT int pack_weights(const int64_t *layer, const int64_t *slots, int is_t
 }
 
 OPH_EXPORT int pad_images(const int64_t *padding, const float *in, float *out) {
-    const Padding *p = (const Padding *)padding;
-    int64_t lines = p->count * p->padded[0] * p->padded[1], size = p->padded[2] * p->channels;
-    PaddingJob job = {p, in, out, lines, ceil_div(4096, size)};
-    return oph_parallel_for(pad_lines, &job, ceil_div(lines, job.lines_per_task), lines * size);
+    return run_padding((const Padding *)padding, in, out);
 }
 
-OPH_EXPORT int convolve(const int64_t *sweep, const float *in, const float *packed,
-                        const float *terms, const float *residual, float low, float high,
-                        int has_slope, float *out) {
-    const Sweep *s = (const Sweep *)sweep;
-    return run_sweep(s, in, aligned(packed), EPILOGUE(s->layer.groups * s->layer.filters));
+/* The start of a layer's table. Each `_at` is an index in it, or 0 where there is no such part. */
+typedef struct {
+    int64_t out_channels, padded_size, room_size;
+    int64_t mapped_pixels_at, depthwise_at, tiling_at, padding_at, sweep_count, sweeps_at[];
+} Route;
+
+#define PART(type, at) ((const type *)((const int64_t *)route + (at)))
+
+static int run_direct(const Route *route, const float *in, const float *packed, Epilogue e,
+                      float *padded) {
+    if (route->padding_at) run_padding(PART(Padding, route->padding_at), in, padded), in = padded;
+    for (int64_t i = 0; i < route->sweep_count; i++)
+        run_sweep(PART(Sweep, route->sweeps_at[i]), in, packed, e);
+    return OPH_OK;
+}
+
+/* `scratch` is `room_count` rooms for Winograd's method, and otherwise holds the padded images. */
+OPH_EXPORT int run_layer(const int64_t *layer, const float *in, const float *packed,
+                         const float *terms, const float *residual, float low, float high,
+                         int has_slope, float *out, float *scratch, int64_t room_count) {
+    const Route *route = (const Route *)layer;
+    Epilogue e = {out, residual, terms, route->out_channels + 16, low, high, has_slope};
+    packed = aligned(packed), scratch = aligned(scratch);
+    if (route->mapped_pixels_at)
+        return run_map(*PART(int64_t, route->mapped_pixels_at), route->out_channels, in, e);
+    if (route->depthwise_at)
+        return run_depthwise(PART(Depthwise, route->depthwise_at), in, packed, e, scratch);
+    if (!route->tiling_at) return run_direct(route, in, packed, e, scratch);
+
+    Rooms rooms = empty_rooms(scratch, room_count, route->room_size);
+    if (run_winograd(PART(Tiling, route->tiling_at), in, packed, e, rooms)) return OPH_OK;
+    float *padded = malloc((route->padded_size + 1) * sizeof(float));
+    int status = padded ? run_direct(route, in, packed, e, padded) : OPH_NO_MEMORY;
+    free(padded);
+    return status;
+}
+
+/* So many floats past one of the `addresses` of `run_layers`. */
+typedef struct {
+    int64_t base, offset;
+} Place;
+
+typedef struct {
+    int64_t route_at, has_slope;
+    Place in, packed, terms, residual, out, scratch;
+} Step;
+
+/* `script` starts with a step for each layer. `limits` has each one's low and high. */
+OPH_EXPORT int run_layers(const int64_t *script, int64_t count, const float *limits,
+                          const uint64_t *addresses, int64_t room_count) {
+#define AT(place) ((float *)(uintptr_t)(addresses[s->place.base] + s->place.offset * sizeof(float)))
+    int status = OPH_OK;
+    for (const Step *s = (const Step *)script; count-- && status == OPH_OK; s++, limits += 2)
+        status = run_layer(script + s->route_at, AT(in), AT(packed), AT(terms), AT(residual),
+                           limits[0], limits[1], s->has_slope, AT(out), AT(scratch), room_count);
+    return status;
 }
 
 /* `parts` gets a gradient, as (filter, channel, tap), for each part of the pixels. */
@@ -56,21 +104,6 @@ OPH_EXPORT int correlate(const int64_t *sweep, const int64_t *split, const float
 
 OPH_EXPORT int64_t panel_width(void) { return PANEL_WIDTH; }
 
-/* Returns whether all results are finite. */
-OPH_EXPORT int64_t convolve_tiles(const int64_t *tiling, const float *in, const float *packed,
-                                  const float *terms, const float *residual, float low, float high,
-                                  int has_slope, float *out, float *rooms,
-                                  int64_t room_count, int64_t room_size) {
-    const Tiling *t = (const Tiling *)tiling;
-    const Layer *l = &t->layer;
-    WinogradJob job = {t, in, aligned(packed), EPILOGUE(l->filters),
-                       false, empty_rooms(aligned(rooms), room_count, room_size)};
-    int64_t tiles = tile_count(t), blocks = ceil_div(tiles, t->tile_block);
-    int64_t work = tiles * POINTS * l->channels * l->filters / 4;
-    oph_parallel_for(convolve_panel, &job, blocks * panel_count(l), work);
-    return !job.is_spoilt;
-}
-
 /* Returns whether all results are finite. `inputs` and `grads` hold one block of tiles each. */
 OPH_EXPORT int64_t correlate_tiles(const int64_t *tiling, const float *in, const float *grad,
                                    float *weight, float *inputs, float *grads, float *rooms,
@@ -87,23 +120,4 @@ OPH_EXPORT int64_t correlate_tiles(const int64_t *tiling, const float *in, const
         oph_parallel_for(correlate_points, &job, tasks, size * l->channels * l->filters / 4);
     }
     return !job.is_spoilt;
-}
-
-/* `taps` is (tap, channel), and `zeros` has one for each channel. */
-OPH_EXPORT int convolve_depthwise(const int64_t *depthwise, const float *in, const float *taps,
-                                  const float *zeros, const float *terms, const float *residual,
-                                  float low, float high, int has_slope, float *out) {
-    const Depthwise *d = (const Depthwise *)depthwise;
-    DepthwiseJob job = {d, in, taps, zeros, EPILOGUE(d->channels)};
-    int64_t lines = d->count * d->y.out;
-    return oph_parallel_for(filter_for(d), &job, lines, 4 * lines * d->x.out * d->channels);
-}
-
-/* The epilogue of `in` less the centres. */
-OPH_EXPORT int map_channels(int64_t pixels, int64_t channels, const float *in, const float *terms,
-                            const float *residual, float low, float high, int has_slope,
-                            float *out) {
-    Epilogue e = EPILOGUE(channels);
-    AffineJob job = {in, terms + 3 * e.pitch, pixels, channels, 2 * ceil_div(2048, channels), e};
-    return oph_parallel_for(map_pixels, &job, ceil_div(pixels, job.pixels_per_task), pixels * channels);
 }

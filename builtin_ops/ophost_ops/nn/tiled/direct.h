@@ -34,6 +34,12 @@ static int pad_lines(void *closure, int64_t index) {
     return OPH_OK;
 }
 
+static int run_padding(const Padding *p, const float *in, float *out) {
+    int64_t lines = p->count * p->padded[0] * p->padded[1], size = p->padded[2] * p->channels;
+    PaddingJob job = {p, in, out, lines, ceil_div(4096, size)};
+    return oph_parallel_for(pad_lines, &job, ceil_div(lines, job.lines_per_task), lines * size);
+}
+
 /* A grid of output pixels, (image, z, y, x), and the taps that all of them read. */
 typedef struct {
     Layer layer;
@@ -62,7 +68,7 @@ static void locate(const Sweep *s, int64_t first, int64_t count, int64_t *source
     }
 }
 
-enum { BLOCK_PIXELS = 96, MOST_PIXELS = 384, TASK_PRODUCTS = 1 << 19 };
+enum { BLOCK_PIXELS = 108, MOST_PIXELS = 384, TASK_PRODUCTS = 1 << 19 };
 
 typedef struct {
     const Sweep *sweep;
@@ -107,7 +113,7 @@ static int run_sweep(const Sweep *s, const float *in, const float *packed, Epilo
     int64_t pixels = pixel_count(s), depth = larger(s->segment_count * s->length, 1);
     int64_t panels = l->groups * panel_count(l);
     if (pixels == 0) return OPH_OK;
-    SweepJob job = {s, in, packed, epilogue, .keeps_panel = l->filters * l->taps > pixels};
+    SweepJob job = {s, in, packed, epilogue, .keeps_panel = l->filters * l->taps > 4 * pixels};
     int64_t most = job.keeps_panel ? MOST_PIXELS : BLOCK_PIXELS;
     job.block_pixels = ceil_div(ceil_div(pixels, ceil_div(pixels, most)), MATMUL_ROWS) * MATMUL_ROWS;
     job.blocks = ceil_div(pixels, job.block_pixels);

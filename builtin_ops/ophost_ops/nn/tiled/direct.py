@@ -17,7 +17,6 @@ from ophost_ops.nn.tiled.library import (
     LIBRARY,
     SPARE,
     WIDEST_PANEL,
-    Epilogue,
     ceil_div,
     even_block,
     rooms,
@@ -77,14 +76,15 @@ class Direct:
             ends = (shift + (g.extent - 1) * g.stride + 1 for shift, g in shifts)
             padded.append(before[-1] + max([extent, *ends]))
         channels = layer.groups * layer.channels
-        self._padding = table(count, channels, *source, *before, *padded)
-        self._padded_shape = None if tuple(padded) == source else (count, *padded, channels)
+        self.padding = table(count, channels, *source, *before, *padded)
+        #: 0 if the images need no padding.
+        self.padded_size = count * math.prod(padded) * channels * (tuple(padded) != source)
         self._pixels = count * math.prod(target)
 
         in_steps = _steps(tuple(padded), channels)
         out_steps = _steps(target, layer.groups * layer.filters)
         order: list[int] = []
-        self._sweeps = []
+        self.sweeps = []
         for grids in itertools.product(*axes):
             first_tap, offsets = len(order), []
             for (z, i), (y, j), (x, k) in itertools.product(*(g.taps for g in grids)):
@@ -97,7 +97,7 @@ class Direct:
                 line and offsets and offsets[line - 1] - offsets[0] == (line - 1) * layer.channels
             )
             joined = line if is_joined else 1
-            self._sweeps.append(
+            self.sweeps.append(
                 table(
                     *layer,
                     *(count, *(g.extent for g in grids)),
@@ -112,18 +112,6 @@ class Direct:
         #: Where each tap of the weight is among the packed ones.
         self.slots = np.argsort([*order, *unused]).astype(np.int64)
 
-    def _padded(self, images: Array, call: Call) -> Array:
-        if self._padded_shape is None:
-            return images
-        padded = call.scratch(self._padded_shape, np.float32)
-        LIBRARY.pad_images(self._padding, images, padded)
-        return padded
-
-    def run(self, source: Array, packed: Array, epilogue: Epilogue, out: Array, call: Call) -> None:
-        source = self._padded(source, call)
-        for sweep in self._sweeps:
-            LIBRARY.convolve(sweep, source, packed, *epilogue, out)
-
     def correlate(self, images: Array, features: Array, weight: Array, call: Call) -> None:
         """The weight's gradient. The direction is that from images to features."""
         groups, channels, filters, taps = self._layer
@@ -136,11 +124,13 @@ class Direct:
         rows = channel_block * taps
         size = rows * filter_block + max(run, WIDEST_PANEL) * (rows + SPARE)
 
-        images = self._padded(images, call)
+        if self.padded_size:
+            images, unpadded = call.scratch((self.padded_size,), np.float32), images
+            LIBRARY.pad_images(self.padding, unpadded, images)
         parts = call.scratch((count, *weight.shape), np.float32) if count > 1 else weight
         split = table(count, channel_block, filter_block, run)
         space = rooms(size, tasks * count, call)
-        LIBRARY.correlate(self._sweeps[0], split, images, images.size, features, parts, *space)
+        LIBRARY.correlate(self.sweeps[0], split, images, images.size, features, parts, *space)
         if count > 1:
             with np.errstate(all="ignore"):
                 np.add.reduce(parts, axis=0, out=weight)

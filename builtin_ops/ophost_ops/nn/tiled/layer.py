@@ -18,10 +18,11 @@ from ophost_ops.nn.tiled.library import (
     rounded_up,
     table,
 )
+from ophost_ops.nn.tiled.route import Route
 from ophost_ops.nn.tiled.winograd import Winograd
 
-_MOST_TAPS = 343  # as in weights.h
-_MOST_GRIDS = 256
+MOST_TAPS = 343  # as in weights.h
+MOST_GRIDS = 256
 
 
 def suits(window: Window) -> bool:
@@ -29,26 +30,39 @@ def suits(window: Window) -> bool:
     axes = zip(window.extents, window.pad, window.kernel, window.dilate, strict=True)
     padded = math.prod(n + 2 * pad + 2 * (size - 1) * gap for n, pad, size, gap in axes)
     return (
-        window.taps <= _MOST_TAPS
-        and math.prod(window.stride) <= _MOST_GRIDS
+        window.taps <= MOST_TAPS
+        and math.prod(window.stride) <= MOST_GRIDS
         and padded <= 8 * (math.prod(window.extents) + window.positions * window.taps) + 1024
     )
 
 
-class Direction:
-    """From images to features, or if transposed back. Both have their channels last."""
+class Direction(Route):
+    """From images to features, or if transposed back. Both have their channels last.
 
-    def __init__(self, window: Window, count: int, layer: Layer, is_transposed: bool) -> None:
-        self._direct = Direct(window, count, layer, is_transposed)
+    `turns` tells that the operator's own weight has its channels last too.
+    """
+
+    def __init__(
+        self, window: Window, count: int, layer: Layer, is_transposed: bool, turns: bool = False
+    ) -> None:
+        direct = self._direct = Direct(window, count, layer, is_transposed)
         pays = Winograd.pays(window, count, layer, is_transposed)
-        self._winograd = Winograd(window, count, layer, is_transposed) if pays else None
-        self._packing = table(*layer), self._direct.slots, is_transposed
+        winograd = self._winograd = Winograd(window, count, layer, is_transposed) if pays else None
+        super().__init__(
+            layer.groups * layer.filters,
+            direct.padded_size,
+            winograd.room_size if winograd else 0,
+            direct.sweeps,
+            tiling=winograd.tiling if winograd else None,
+            padding=direct.padding if direct.padded_size else None,
+        )
+        self._packing = table(*layer), direct.slots, is_transposed
         self._packed_size = layer.groups * rounded_up(layer.filters) * layer.channels * layer.taps
-        self._key = "packed", layer, is_transposed, self._direct.slots.tobytes()
+        self.packing = repr(
+            (layer, is_transposed, turns, direct.slots.tolist())
+        )  # hashed only once
 
-    def packed(self, weight: Array, was_turned: bool, call: Call) -> Array:
-        """The packed form of the call's second input, which may have had its channels last."""
-
+    def packed(self, weight: Array, index: int, call: Call) -> Array:
         def pack(packed: Array) -> Array:
             LIBRARY.pack_weights(*self._packing, weight, packed)
             return packed
@@ -56,13 +70,9 @@ class Direction:
         if call.will_backward:  # it is about to change
             return pack(buffer(self._packed_size, call))
         # Not from the pool, which might lend a larger block for good.
-        key, size = (self._key, was_turned, current_instruction_set()), self._packed_size + SPARE
-        packed: Array = call.derived(1, key, lambda: pack(np.empty(size, np.float32)))
+        key, size = (self.packing, current_instruction_set()), self._packed_size + SPARE
+        packed: Array = call.derived(index, key, lambda: pack(np.empty(size, np.float32)))
         return packed
-
-    def run(self, source: Array, packed: Array, epilogue: Epilogue, out: Array, call: Call) -> None:
-        if not (self._winograd and self._winograd.run(source, packed, epilogue, out, call)):
-            self._direct.run(source, packed, epilogue, out, call)
 
     def correlate(self, images: Array, features: Array, weight: Array, call: Call) -> None:
         if not (self._winograd and self._winograd.correlate(images, features, weight, call)):
@@ -70,10 +80,7 @@ class Direction:
 
 
 class TiledConvolution:
-    """Has the methods of `ColumnConvolution`, for images and features with their channels last.
-
-    `turns` tells that the operator's own weight has its channels last too.
-    """
+    """Has the methods of `ColumnConvolution`, for images and features with their channels last."""
 
     is_last = True
 
@@ -85,13 +92,14 @@ class TiledConvolution:
 
     @functools.cached_property
     def _forth(self) -> Direction:
-        return Direction(self._window, self._count, Layer(*self._sizes, self._window.taps), False)
+        layer = Layer(*self._sizes, self._window.taps)
+        return Direction(self._window, self._count, layer, False, self._turns)
 
     @functools.cached_property
     def _back(self) -> Direction:
         groups, channels, filters = self._sizes
         layer = Layer(groups, filters, channels, self._window.taps)
-        return Direction(self._window, self._count, layer, True)
+        return Direction(self._window, self._count, layer, True, self._turns)
 
     def _run(
         self,
@@ -105,7 +113,7 @@ class TiledConvolution:
         terms = neutral_terms(out.shape[-1])
         if bias is not None:
             terms[SHIFT, :-SPARE] = bias
-        way.run(source, way.packed(weight, self._turns, call), Epilogue(terms), out, call)
+        way.run(source, way.packed(weight, 1, call), Epilogue(terms), out, call)
 
     def to_features(
         self, images: Array, weight: Array, bias: Array | None, features: Array, call: Call

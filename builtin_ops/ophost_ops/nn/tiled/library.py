@@ -47,11 +47,20 @@ def even_block(count: int, most: int, multiple: int = 1) -> int:
     return rounded_up(ceil_div(count, ceil_div(count, most)), multiple)
 
 
+def aligned(floats: Array) -> Array:
+    """The part that starts on a cache line."""
+    return floats[-floats.ctypes.data % 64 // 4 :]
+
+
 def buffer(size: int, call: Call) -> Array:
     return call.scratch((size + SPARE,), np.float32)
 
 
+def room_stride(size: int) -> int:
+    return rounded_up(size) + SPARE  # a line for `Room` of rooms.h
+
+
 def rooms(size: int, tasks: int, call: Call) -> tuple[Array, int, int]:
     """Scratch space of `size` floats for each thread."""
-    count, size = min(get_num_threads(), tasks), rounded_up(size) + SPARE
+    count, size = min(get_num_threads(), tasks), room_stride(size)
     return buffer(count * size, call), count, size

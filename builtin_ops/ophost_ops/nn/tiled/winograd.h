@@ -194,6 +194,16 @@ static int convolve_panel(void *closure, int64_t index) {
     return OPH_OK;
 }
 
+/* Returns whether all results are finite. */
+static bool run_winograd(const Tiling *t, const float *in, const float *packed, Epilogue epilogue,
+                         Rooms rooms) {
+    const Layer *l = &t->layer;
+    WinogradJob job = {t, in, packed, epilogue, false, rooms};
+    int64_t tiles = tile_count(t), tasks = ceil_div(tiles, t->tile_block) * panel_count(l);
+    oph_parallel_for(convolve_panel, &job, tasks, tiles * POINTS * l->channels * l->filters / 4);
+    return !job.is_spoilt;
+}
+
 /* The weights' gradient sums, at each point, the transformed inputs times the transformed gradients
  * of the outputs. It takes `tile_block` tiles at a time. */
 typedef struct {

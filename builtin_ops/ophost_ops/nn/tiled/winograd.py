@@ -9,7 +9,6 @@ from ophost_ops.nn.tiled.library import (
     LIBRARY,
     SPARE,
     WIDEST_PANEL,
-    Epilogue,
     buffer,
     ceil_div,
     even_block,
@@ -20,8 +19,6 @@ from ophost_ops.nn.tiled.library import (
 
 _POINTS = 36
 _TILE_BLOCK, _CHANNEL_BLOCK = 54, 64
-_OWN_FLOATS = 2**16  # of a block's transformed inputs, if they are to stay in one core's cache
-_ENOUGH_BLOCKS = 8
 _GRADIENT_FLOATS, _GRADIENT_CHANNELS = 2**21, 48
 
 
@@ -35,7 +32,7 @@ def _plane(tiles: int, channels: int) -> int:
 
 
 class Winograd:
-    """One direction of a convolution. Each method returns False if it met a NaN or infinity."""
+    """One direction of a convolution."""
 
     @staticmethod
     def pays(window: Window, count: int, layer: Layer, is_transposed: bool) -> bool:
@@ -59,19 +56,19 @@ class Winograd:
 
         channel_block = even_block(layer.channels, _CHANNEL_BLOCK, SPARE)
         tile_block = even_block(self._tiles, _TILE_BLOCK)
-        self._blocks = ceil_div(self._tiles, tile_block)
-        self._tiling = table(*self._geometry, tile_block, channel_block)
+        self.tiling = table(*self._geometry, tile_block, channel_block)
         planes = ceil_div(layer.channels, channel_block) * _POINTS
-        self._block_size = planes * _plane(tile_block, channel_block)
+        inputs = planes * _plane(tile_block, channel_block)
         width = min(rounded_up(layer.filters), WIDEST_PANEL)
-        self._room = 6 * _plane(channel_block, width) + _POINTS * _plane(tile_block, width)
-
-    def run(self, source: Array, packed: Array, epilogue: Epilogue, out: Array, call: Call) -> bool:
-        space = rooms(self._block_size + self._room, self._blocks * self._layer.filters, call)
-        return bool(LIBRARY.convolve_tiles(self._tiling, source, packed, *epilogue, out, *space))
+        self.room_size = (
+            inputs + 6 * _plane(channel_block, width) + _POINTS * _plane(tile_block, width)
+        )
 
     def correlate(self, images: Array, features: Array, weight: Array, call: Call) -> bool:
-        """The weight's gradient. The direction is that from images to features."""
+        """The weight's gradient. The direction is that from images to features.
+
+        False if it met a NaN or infinity.
+        """
         _, channels, filters, _ = self._layer
         most = max(_GRADIENT_FLOATS // (_POINTS * (channels + filters)), 128)
         tiles = even_block(self._tiles, most)
