@@ -17,7 +17,7 @@ typedef struct {
     const float *a, *b, *bias;
     float *c;
     int64_t row_block, column_block;
-    bool takes_dots;
+    bool takes_dots, adds_rows;
 } Job;
 
 enum { WIDTH = OPH_VECTOR_BYTES / sizeof(float), DOT_ROWS = 3, DOT_COLUMNS = 4 };
@@ -66,6 +66,17 @@ static void dots(int64_t rows, int64_t columns, int64_t depth, matrix_f32 a, mat
                 b.data + j * b.column_step, b.column_step, c + i * c_step + j, c_step);
 }
 
+/* A few rows do not repay packing B, so its rows are scaled and added where they are. */
+static void add_rows(int64_t rows, int64_t columns, int64_t depth, matrix_f32 a, matrix_f32 b,
+                     float *c, int64_t c_step) {
+    for (int64_t i = 0; i < rows; i++) memset(c + i * c_step, 0, columns * sizeof(float));
+    for (int64_t k = 0; k < depth; k++)
+        for (int64_t i = 0; i < rows; i++) {
+            float factor = a.data[i * a.row_step + k * a.column_step], *restrict to = c + i * c_step;
+            for (int64_t j = 0; j < columns; j++) to[j] += factor * b.data[k * b.row_step + j];
+        }
+}
+
 static int multiply_block(void *closure, int64_t index) {
     const Job *job = closure;
     const Product *p = job->p;
@@ -80,6 +91,7 @@ static int multiply_block(void *closure, int64_t index) {
     matrix_f32 b = {START(b) + column * p->b.column, p->b.row, p->b.column};
     float *c = START(c) + row * p->c.row + column;
     if (job->takes_dots) dots(rows, columns, p->depth, a, b, c, p->c.row);
+    else if (job->adds_rows) add_rows(rows, columns, p->depth, a, b, c, p->c.row);
     else matmul_f32(rows, columns, p->depth, a, b, c, p->c.row, false);
     for (int64_t i = 0; job->bias && i < rows; i++, c += p->c.row) {
         const float *bias = START(bias) + (row + i) * p->bias.row + column * p->bias.column;
@@ -100,11 +112,13 @@ OPH_EXPORT int multiply_on_pool(const int64_t *product, const float *a, const fl
     Job job = {p, a, b, bias, c};
     job.takes_dots = p->a.column == 1 && p->b.row == 1 && p->depth >= 64 &&
                      (p->rows <= MOST_DOT_ROWS || p->columns < 8);
+    job.adds_rows = p->b.column == 1 && p->rows <= 2 && p->columns >= 64;
     /* Columns are split first: each block of rows packs B again. */
     int64_t batch = p->outer * p->inner, panels = ceil_div(p->columns, matmul_width_f32);
     int64_t down = ceil_div(p->rows, 2 * MATMUL_HEIGHT - MATMUL_ROWS);
     int64_t across = smaller(panels, ceil_div(ENOUGH_TASKS, batch * down));
     job.column_block = smaller(ceil_div(panels, across) * matmul_width_f32, MOST_COLUMNS);
+    if (job.adds_rows) job.column_block = 2 * MOST_COLUMNS; /* long runs of each row */
     across = ceil_div(p->columns, job.column_block);
     if (batch * down * across < ENOUGH_TASKS / 2)
         down = smaller(ceil_div(p->rows, 24), ceil_div(ENOUGH_TASKS / 2, batch * across));

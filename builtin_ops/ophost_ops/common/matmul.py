@@ -10,6 +10,7 @@ from ophost import Array, CLibrary, Shape, ShapeError
 _LIBRARY = CLibrary(Path(__file__).with_name("matmul.c"))
 _FLOAT32 = np.dtype(np.float32)
 _SMALLEST_POOLED = 8192  # multiply-adds. Below this BLAS uses no threads, and is quicker to call
+_LARGEST_POOLED = 2**30  # for one product. Above this BLAS is quicker
 
 
 def product(a: Array, b: Array, out: Array, bias: Array | None = None) -> Array:
@@ -20,7 +21,12 @@ def product(a: Array, b: Array, out: Array, bias: Array | None = None) -> Array:
     >>> product(np.array([[1.0, 2.0]]), np.array([[3.0], [4.0]]), np.empty((1, 1)), np.ones(1))
     array([[12.]])
     """
-    if out.dtype == _FLOAT32 and out.size * a.shape[-1] >= _SMALLEST_POOLED:
+    work = out.size * a.shape[-1]
+    if (
+        out.dtype == _FLOAT32
+        and work >= _SMALLEST_POOLED
+        and (work < _LARGEST_POOLED or out.ndim > 2)
+    ):
         left, right = _in_memory_order(a), _in_memory_order(b)
         if left is not None and right is not None and out.flags.c_contiguous:
             table = _table(

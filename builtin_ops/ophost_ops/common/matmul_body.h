@@ -100,6 +100,11 @@ static inline void TYPED(matmul_panel)(int64_t rows, int64_t columns, int64_t de
 
 /* Copy B (depth x columns, with at most PANEL columns) into a panel. */
 static inline void TYPED(matmul_pack)(int64_t depth, int64_t columns, MATRIX b, REAL *panel) {
+    if (b.column_step == 1 && columns == PANEL) { /* in one pass, as each row is a whole line */
+        for (const REAL *from = b.data; depth-- > 0; from += b.row_step, panel += PANEL)
+            UNROLLED for (int j = 0; j < MATMUL_VECTORS; j++) ((VECTOR *)panel)[j] = ((const VECTOR *)from)[j];
+        return;
+    }
     for (int64_t j = 0; j < columns; j += LANES) {
         int64_t lanes = smaller(LANES, columns - j), k = 0;
         const REAL *from = b.data + j * b.column_step;
@@ -139,8 +144,19 @@ static inline void TYPED(matmul)(int64_t rows, int64_t columns, int64_t depth, M
             for (int64_t j = 0; j < columns; j += PANEL) {
                 int64_t wide = smaller(PANEL, columns - j);
                 TYPED(matmul_pack)(deep, wide, TYPED(matrix_from)(b, k, j), panel);
-                TYPED(matmul_panel)(high, wide, deep, TYPED(matrix_from)(a, i, k), panel,
-                                    c + i * c_step + j, c_step, accumulate || k > 0);
+                /* The next panel's rows are too far apart for the processor to fetch them itself.
+                 * A few are asked for before each slice, since many at once would block. */
+                const REAL *next = TYPED(matrix_from)(b, k, j + PANEL).data;
+                int64_t slices = b.column_step == 1 ? high / MATMUL_ROWS - 1 : 0;
+                int64_t lines = slices > 0 ? ceil_div(deep, slices) : 0;
+                for (int64_t row = 0, left = deep, tall; row < high; row += tall) {
+                    for (int64_t n = smaller(lines, left); n > 0; n--, left--, next += b.row_step)
+                        UNROLLED for (int at = PANEL - 1; at >= 0; at -= 64 / REAL_BYTES)
+                            __builtin_prefetch(next + at, 0, 2);
+                    tall = slices-- > 0 ? MATMUL_ROWS : high - row;
+                    TYPED(matmul_panel)(tall, wide, deep, TYPED(matrix_from)(a, i + row, k), panel,
+                                        c + (i + row) * c_step + j, c_step, accumulate || k > 0);
+                }
             }
         }
     } while ((k += block) < depth);

@@ -3,6 +3,7 @@
 
 #include "../common/matmul.h"
 
+enum { TALL = 7 }; /* rows of results at a time, for a square window */
 enum { GANG = 8 }; /* vectors of results at a time. A grid's size is a multiple of 128 cells */
 
 /* How to move a plane to or from a buffer: pixels `step` apart, to consecutive cells. */
@@ -23,6 +24,7 @@ typedef struct {
 typedef struct {
     Side source, result;
     int64_t channels, tap_count, grids, grid_size, taps_at, bounds_at;
+    int64_t side, height, width, pitch; /* of a square window of unit steps, or else `side` is 0 */
 } Route;
 
 #define AT(route, type, index) ((const type *)((const int64_t *)(route) + (route)->index))

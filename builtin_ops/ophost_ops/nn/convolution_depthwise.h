@@ -37,6 +37,36 @@ OPH_INLINE void TYPED(fetch)(TYPED(Fetch) *f, int lines) {
     for (int i = 0; i < lines && f->next < f->end; i++, f->next += 64) __builtin_prefetch(f->next, 0, 2);
 }
 
+/* Loads across cache lines are what limits the general loop. Here one serves `side` rows. */
+OPH_INLINE void TYPED(filter_square)(int side, const Route *r, const REAL *source,
+                                     const REAL *weight, REAL bias, REAL *out, TYPED(Fetch) next) {
+    const Tap *taps = AT(r, Tap, taps_at);
+    int64_t height = r->height, width = r->width, pitch = r->pitch;
+    TYPED(Fetch) below = {(char *)(out + TALL * width), (char *)(out + 2 * height * width)};
+    source += taps[0].cell + AT(r, Run, result.runs_at)->cell;
+    REAL weights[5 * 5];
+    for (int tap = 0; tap < side * side; tap++) weights[tap] = weight[taps[tap].weight];
+    /* The last tile of each axis steps back to overlap the one before. */
+    for (int64_t top = 0; top < height; top += TALL)
+        for (int64_t left = 0; left < width; left += LANES) {
+            int64_t y = smaller(top, height - TALL), x = smaller(left, width - LANES);
+            TYPED(fetch)(&next, OPH_VECTOR_BYTES / 8);
+            TYPED(fetch)(&below, OPH_VECTOR_BYTES / 8);
+            REAL __attribute__((vector_size(OPH_VECTOR_BYTES))) sums[TALL], column[5];
+            UNROLLED for (int i = 0; i < TALL; i++) sums[i] = (VECTOR){0} + bias;
+            _Pragma("GCC unroll 1") for (int j = 0; j < side; j++) {
+                const REAL *from = source + y * pitch + x + j;
+                UNROLLED for (int k = 0; k < side; k++) column[k] = weights[k * side + j] - (VECTOR){0};
+                UNROLLED for (int i = 0; i < TALL + side - 1; i++, from += pitch) {
+                    REAL __attribute__((vector_size(OPH_VECTOR_BYTES))) line = *(const VECTOR *)from;
+                    UNROLLED for (int k = 0; k < side; k++)
+                        if (i >= k && i - k < TALL) sums[i - k] += line * column[k];
+                }
+            }
+            UNROLLED for (int i = 0; i < TALL; i++) *(VECTOR *)(out + (y + i) * width + x) = sums[i];
+        }
+}
+
 static int TYPED(filter_planes)(void *closure, int64_t index) {
     const TYPED(Job) *job = closure;
     const Route *r = job->route;
@@ -53,6 +83,11 @@ static int TYPED(filter_planes)(void *closure, int64_t index) {
         REAL bias = job->bias ? job->bias[plane % r->channels] : 0;
         TYPED(pack)(AT(r, Run, source.runs_at), &r->source, in, source);
         TYPED(Fetch) next = {(char *)(in + r->source.pixels), (char *)(in + 2 * r->source.pixels)};
+        if (r->side && r->height >= TALL && r->width >= LANES) {
+            if (r->side == 3) TYPED(filter_square)(3, r, source, weight, bias, out, next);
+            else TYPED(filter_square)(5, r, source, weight, bias, out, next);
+            continue;
+        }
         TYPED(Fetch) own = {(char *)out, (char *)(out + r->result.pixels)};
         for (int64_t grid = 0; grid < r->grids; grid++)
             for (int64_t cell = 0; cell < r->grid_size; cell += GANG * LANES) {

@@ -30,18 +30,26 @@ class _Side(NamedTuple):
     runs: Runs
 
 
-def _route(source: _Side, result: _Side, channels: int, taps: Array, bounds: Any) -> Array:
+def _route(
+    source: _Side, result: _Side, channels: int, taps: Array, bounds: Any, square: Shape
+) -> Array:
     """`Route` of the C source. A row of `taps` is a place in the weight and one in the buffer."""
     parts = [source.runs[0].ravel(), result.runs[0].ravel(), taps.ravel(), bounds]
-    places = np.cumsum([16, *map(len, parts)])
+    places = np.cumsum([20, *map(len, parts)])
     head = [
         number
         for (pixels, cells, (runs, step)), place in zip((source, result), places, strict=False)
         for number in (pixels, cells, step, len(runs), place)
     ]
     grids = len(bounds) - 1
-    head += [channels, len(taps), grids, result.cells // grids, *places[2:4]]
+    head += [channels, len(taps), grids, result.cells // grids, *places[2:4], *square]
     return np.concatenate([head, *parts]).astype(np.int64)
+
+
+def _square(window: Window, result: Shape) -> Shape:
+    """The last four fields of `Route`."""
+    is_square = window.kernel in ((3, 3), (5, 5)) and window.stride == window.dilate == (1, 1)
+    return (window.kernel[0], *result, _grid_shape(window)[1]) if is_square else (0,) * 4
 
 
 def _grid_shape(window: Window) -> Shape:
@@ -98,16 +106,23 @@ class DepthwiseConvolution:
         images = _Side(pixels, grids * size + margin, image_runs)
         features = _Side(window.positions, used, feature_runs)
         taps = np.stack([np.arange(window.taps), offsets], axis=1)
-        self._forward = _route(images, features, channels, taps, [0, window.taps])
+        self._forward = _route(
+            images, features, channels, taps, [0, window.taps], _square(window, window.out)
+        )
 
         # The other way, each grid of the images gathers from the features behind it.
-        order = np.argsort(grid_of_tap, kind="stable")
+        order = np.lexsort((-shifts, grid_of_tap))
         bounds = np.searchsorted(grid_of_tap[order], np.arange(grids + 1))
         moved_runs = feature_runs[0] + np.array([0, margin, 0]), 1
         features = _Side(window.positions, size + margin, moved_runs)
         taps = np.stack([order, margin - shifts[order]], axis=1)
         self._backward = _route(
-            features, images._replace(cells=grids * size), channels, taps, bounds
+            features,
+            images._replace(cells=grids * size),
+            channels,
+            taps,
+            bounds,
+            _square(window, window.extents),
         )
 
         bits = 8 * dtype.itemsize

@@ -56,8 +56,14 @@ OPH_INLINE real sum_powers(const real *x, real *y, int64_t classes, real peak, r
     double total = 0;
     for (int64_t i = 0; i <= last; part = splat(0)) {
         int64_t end = smaller(i + LONGEST_SUM, classes);
-        for (; i + STRIDE <= end; i += STRIDE)
+        for (; i + STRIDE <= end; i += STRIDE) {
+            /* The next row arrives meanwhile: finding its range has no arithmetic to wait behind. */
+            for (int at = 0; at < STRIDE; at += 64 / REAL_BYTES) {
+                __builtin_prefetch(x + classes + i + at);
+                __builtin_prefetch(y + classes + i + at, 1);
+            }
             part += store_powers(x + i, y + i, GANG, peak, scale, is_moderate);
+        }
         for (; i + LANES <= end; i += LANES)
             part += store_powers(x + i, y + i, 1, peak, scale, is_moderate);
         total += FOLD_LANES(part, a + b);

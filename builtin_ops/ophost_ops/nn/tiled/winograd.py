@@ -18,7 +18,7 @@ from ophost_ops.nn.tiled.library import (
 )
 
 _POINTS = 36
-_TILE_BLOCK, _CHANNEL_BLOCK = 54, 64
+_TILE_BLOCK, _CHANNEL_BLOCK = 54, 128
 _GRADIENT_FLOATS, _GRADIENT_CHANNELS = 2**21, 48
 
 
@@ -55,7 +55,10 @@ class Winograd:
         self._layer, self._tiles = layer, _tile_count(count, target)
 
         channel_block = even_block(layer.channels, _CHANNEL_BLOCK, SPARE)
-        tile_block = even_block(self._tiles, _TILE_BLOCK)
+        # Threads that share a block each transform it, which matters if it has few panels.
+        is_split = self._tiles > (_TILE_BLOCK if layer.filters > 2 * SPARE else _TILE_BLOCK // 3)
+        blocks = 2 * ceil_div(self._tiles, 2 * _TILE_BLOCK) if is_split else 1
+        tile_block = ceil_div(self._tiles, blocks)
         self.tiling = table(*self._geometry, tile_block, channel_block)
         planes = ceil_div(layer.channels, channel_block) * _POINTS
         inputs = planes * _plane(tile_block, channel_block)
