@@ -131,11 +131,23 @@ def residual_block():
     )
 
 
-def test_a_block_becomes_one_node_for_each_convolution(host):
+def test_a_block_becomes_one_node(host):
     net = residual_block()
     found = operators_of(bound(net, filled(net, data=(1, 3, 5, 5))))
     once = dict.fromkeys(["_channels_last", "_channels_first", "_mul_scalar", "FullyConnected"], 1)
-    assert found == {"_fused_convolution": 2, "_channel_terms": 2, **once}
+    assert found == {"_fused_layers": 1, "_channel_terms": 2, **once}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_long_runs_of_layers_with_shortcuts(seed, host):
+    rng, values = np.random.default_rng(seed), [conv(sym.Variable("data"))]
+    for _ in range(150):
+        x = conv(values[-1], int(rng.choice([1, 3])), num_group=int(rng.choice([1, CHANNELS])))
+        values.append(sym.clip(x + values[-min(rng.geometric(0.3), len(values))], -1, 1) * 0.5)
+    net = sym.Group([values[-1], values[rng.integers(20)]])
+    executor = bound(net, filled(net, data=(2, 3, 9, 11)))
+    assert operators_of(executor)["_fused_layers"] >= 3
+    assert_as_written(executor, host)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float16])
@@ -280,6 +292,7 @@ def test_a_value_that_is_not_finite_stays_in_its_image(value, host):
         {"kernel": (2, 5), "pad": (3, 2)},
         {"kernel": (3, 4), "stride": (1, 3), "dilate": (2, 3)},
         {"kernel": (1, 1)},
+        {"kernel": (3, 3), "dilate": (20, 20), "pad": (21, 20)},
         {"kernel": (3, 3), "dilate": (90, 90), "pad": (90, 90)},  # too sparse to pad for
     ],
     ids=str,

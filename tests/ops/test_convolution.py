@@ -97,6 +97,7 @@ LARGER = [
     ((2, 19, 13, 18), 37, 1, (3, 3), ONES, ONES, ONES),
     ((1, 70, 9, 11), 21, 1, (3, 3), ONES, ONES, (0, 3)),
     ((3, 16, 47, 50), 16, 1, (3, 3), ONES, ONES, (1, 0)),
+    ((1, 150, 8, 12), 24, 1, (3, 3), ONES, ONES, ONES),
     ((2, 27, 11, 9), 70, 1, (3, 3), (2, 2), ONES, ONES),
     ((2, 3, 41, 37), 20, 1, (7, 7), (2, 2), ONES, (3, 3)),
     ((2, 66, 5, 6), 42, 2, (2, 3), ONES, (2, 1), ONES),
@@ -114,13 +115,10 @@ def test_float32_on_each_instruction_set(case, variant):
         check_both(case, np.float32, 2e-5, channels_last=True)
 
 
-def test_the_larger_cases_reach_both_schedules_of_winograd():
-    chosen = []
-    for (count, channels, *extents), filters, _, *rest in LARGER[:3]:
-        window, layer = Window.over(extents, *rest), Layer(1, channels, filters, 9)
-        assert Winograd.pays(window, count, layer, False)
-        chosen.append(Winograd(window, count, layer, False)._is_shared)
-    assert chosen == [True, True, False]
+@pytest.mark.parametrize("case", LARGER[:4], ids=str)
+def test_the_first_larger_cases_take_winograds_method(case):
+    (count, channels, *extents), filters, _, *rest = case
+    assert Winograd.pays(Window.over(extents, *rest), count, Layer(1, channels, filters, 9), False)
 
 
 def test_a_gradient_of_many_tiles_is_summed_in_parts(monkeypatch, host):

@@ -118,7 +118,7 @@ class _Script:
 def _laid_out(layers: list[_Layer], sizes: list[int]) -> tuple[list[int], int]:
     """Where each output but the last is in the arena, and the arena's size.
 
-    Outputs that are never needed together share a slot. Each lies in the middle of its slot, so that
+    Outputs that are never needed together share a slot. Each lies in the middle of its slot, so
     with two threads no memory passes from one core's cache to the other's as the layers shrink.
     """
     last_reads = {~s: n for n, layer in enumerate(layers) for s in layer.sources.values() if s < 0}
@@ -148,7 +148,7 @@ class FusedLayers(ArrayOp):
     `layers` is a JSON list of objects with `op`, `params` and `inputs`. An input is the number of
     one of this operator's, or `-1 - n` for the output of layer `n`.
 
-    >>> layers = [{"op": "_fused_scale", "params": {}, "inputs": each} for each in ([0, 1], [-1, 2])]
+    >>> layers = [{"op": "_fused_scale", "params": {}, "inputs": x} for x in ([0, 1], [-1, 2])]
     >>> terms = nd._internal._channel_terms(steps="multiply=3", channels=1)
     >>> ones = nd.ones((1, 1, 1, 1))
     >>> nd._internal._fused_layers(ones, terms, terms, layers=json.dumps(layers)).asscalar()
