@@ -3,6 +3,7 @@
  * The arrays are contiguous. `out` may be one of them, and overlaps none otherwise. */
 #include <string.h>
 
+#include "../common/loops.h"
 #include "../common/real_vector.h"
 
 enum {
@@ -42,8 +43,6 @@ typedef struct {
 
 /* A value that is the same all through a block is kept as STRIDE copies, and does not advance. */
 typedef struct { const real *at; int64_t advance; } Slot;
-
-OPH_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 OPH_INLINE void fill(real *to, real value, int64_t count) {
     for (int64_t i = 0; i < count; i += LANES) AT(to + i) = splat(value);
@@ -113,7 +112,8 @@ OPH_INLINE void apply(int64_t primitive, Slot a, Slot b, Slot c, real *to, int64
     case COPY: MAP(X);
     case NEGATIVE: MAP(-X);
     case ABSOLUTE: MAP(magnitude(X));
-    case SIGN: MAP((vector)((bits)lower(splat(1), higher(splat(-1), X * INFINITY)) & (bits)(X != 0)));
+    case SIGN:
+        MAP((vector)((bits)lower(splat(1), higher(splat(-1), X * INFINITY)) & (bits)(X != 0)));
     case SQRT: MAP(square_root(X));
     case ADD: MAP(X + Y);
     case SUBTRACT: MAP(X - Y);

@@ -29,7 +29,8 @@ OPH_INLINE float widened(uint16_t half) {
 OPH_INLINE uint16_t narrowed(float x) {
     int32_t size = bits_of(x) & 0x7FFFFFFF;
     uint32_t normal = ((uint32_t)size - (112 << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
-    uint32_t tiny = bits_of(float_of(size) + 0.5f) - bits_of(0.5f); /* there, floats are 2**-24 apart */
+    /* Above 0.5, floats are 2**-24 apart. */
+    uint32_t tiny = bits_of(float_of(size) + 0.5f) - bits_of(0.5f);
     uint32_t huge = pick(size > 0x7F800000, 0x7E00, 0x7C00);
     uint32_t result = pick(size >= 143 << 23, huge, pick(size < 113 << 23, tiny, normal));
     return result | (bits_of(x) >> 16 & 0x8000);

@@ -3,15 +3,13 @@
 #include <string.h>
 
 #include "../common/interleave.h"
+#include "../common/loops.h"
 
 enum {
     SHARE = 16384, /* the bytes of a task */
     LINE = 64,     /* the bytes of a cache line */
     MOST_PARTS = 8,
 };
-
-OPH_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
-OPH_INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /* A run of `piece` to 2 * `piece` bytes is two moves that may overlap, and needs no call. */
 #define MOVE_RUNS(piece, is_exact)                                                  \
@@ -95,7 +93,8 @@ OPH_EXPORT int copy_strided(const void *from, int64_t offset, void *to, const in
     const Axis *inner = job.axes + rank - 3;
     /* Tiles are square, unless the axes are too short for that. */
     job.tile[2] = smaller(inner[2].extent, SHARE);
-    int64_t runs = SHARE / job.tile[2], rows = smaller(inner[0].extent, divide_up(4 * LINE, job.tile[2]));
+    int64_t runs = SHARE / job.tile[2];
+    int64_t rows = smaller(inner[0].extent, ceil_div(4 * LINE, job.tile[2]));
     job.tile[1] = smaller(inner[1].extent, runs / rows > 16 ? runs / rows / 16 * 16 : runs / rows);
     rows = runs / job.tile[1];
     job.tile[0] = smaller(inner[0].extent, rows > 16 ? rows / 16 * 16 : rows);
@@ -103,11 +102,11 @@ OPH_EXPORT int copy_strided(const void *from, int64_t offset, void *to, const in
     job.total = 1;
     for (int64_t axis = 0; axis < rank; axis++) {
         int64_t extent = job.axes[axis].extent, within = axis - (rank - 3);
-        job.total *= within < 0 ? extent : (job.tiles[within] = divide_up(extent, job.tile[within]));
+        job.total *= within < 0 ? extent : (job.tiles[within] = ceil_div(extent, job.tile[within]));
         bytes *= extent;
     }
     job.tiles_per_task = SHARE / tile_bytes;
-    return oph_parallel_for(strided_task, &job, divide_up(job.total, job.tiles_per_task), bytes / 4);
+    return oph_parallel_for(strided_task, &job, ceil_div(job.total, job.tiles_per_task), bytes / 4);
 }
 
 /* Each row of the whole is `pitch` bytes. Part i is its bytes from bounds[i] to bounds[i + 1]. */
@@ -138,8 +137,8 @@ static int parts_task(void *closure, int64_t index) {
 
 static int move_parts(Parts job) {
     int64_t span = job.bounds[job.count] - job.bounds[0];
-    job.height = divide_up(SHARE, span), job.across = divide_up(span, SHARE);
-    return oph_parallel_for(parts_task, &job, divide_up(job.rows, job.height) * job.across,
+    job.height = ceil_div(SHARE, span), job.across = ceil_div(span, SHARE);
+    return oph_parallel_for(parts_task, &job, ceil_div(job.rows, job.height) * job.across,
                             job.rows * span / 4);
 }
 

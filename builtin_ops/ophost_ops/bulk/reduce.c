@@ -3,7 +3,7 @@
  * Sums are taken in float64, and NaN wins a maximum or a minimum. */
 #include <math.h>
 
-#include "ophost.h"
+#include "../common/loops.h"
 
 enum {
     WIDTH = 1024, /* the results of a task, at most */
@@ -18,8 +18,6 @@ typedef struct {
     double divisor;
     int64_t pieces, depth, across; /* a task takes `depth` outer positions, if there is one piece */
 } Job;
-
-OPH_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 #define BITS_OF(a) typeof(_Generic(a, float: (int32_t)0, double: (int64_t)0))
 /* `value`, or NaN if `a` is. A second condition would make the compiler branch, and stay scalar. */

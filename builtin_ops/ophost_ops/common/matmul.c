@@ -72,7 +72,8 @@ static void add_rows(int64_t rows, int64_t columns, int64_t depth, matrix_f32 a,
     for (int64_t i = 0; i < rows; i++) memset(c + i * c_step, 0, columns * sizeof(float));
     for (int64_t k = 0; k < depth; k++)
         for (int64_t i = 0; i < rows; i++) {
-            float factor = a.data[i * a.row_step + k * a.column_step], *restrict to = c + i * c_step;
+            float factor = a.data[i * a.row_step + k * a.column_step];
+            float *restrict to = c + i * c_step;
             for (int64_t j = 0; j < columns; j++) to[j] += factor * b.data[k * b.row_step + j];
         }
 }
@@ -80,7 +81,8 @@ static void add_rows(int64_t rows, int64_t columns, int64_t depth, matrix_f32 a,
 static int multiply_block(void *closure, int64_t index) {
     const Job *job = closure;
     const Product *p = job->p;
-    int64_t across = ceil_div(p->columns, job->column_block), down = ceil_div(p->rows, job->row_block);
+    int64_t across = ceil_div(p->columns, job->column_block);
+    int64_t down = ceil_div(p->rows, job->row_block);
     int64_t column = index % across * job->column_block;
     int64_t row = (index /= across) % down * job->row_block;
     int64_t inner = (index /= down) % p->inner, outer = index / p->inner;

@@ -19,7 +19,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "ophost.h"
+#include "loops.h"
 
 /* A tile of C stays in registers, beside one row of the panel and one element of A. */
 #if defined(__AVX512F__)
@@ -37,9 +37,6 @@ enum { MATMUL_DEPTH = 20 * 1024 / (MATMUL_VECTORS * OPH_VECTOR_BYTES) };
 /* The rows of A that, at that depth, stay in the second level while the panels go past. */
 enum { MATMUL_HEIGHT = 192 };
 
-OPH_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
-OPH_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 /* Blocks are equal, as a thin last one would cost a whole pass over C. */
 OPH_INLINE int64_t matmul_depth_block(int64_t depth) {
     return depth <= MATMUL_DEPTH ? depth : ceil_div(depth, ceil_div(depth, MATMUL_DEPTH));
@@ -53,12 +50,11 @@ OPH_INLINE int64_t matmul_depth_block(int64_t depth) {
 /* A tile's sums. Of a plain type: as VECTORs, GCC copies them between registers on every step. */
 #define MATMUL_SUMS(type, name) \
     type __attribute__((vector_size(OPH_VECTOR_BYTES))) name[MATMUL_ROWS][MATMUL_VECTORS]
-#define UNROLLED _Pragma("GCC unroll 16")
 
 #define REAL float
 #define REAL_BYTES 4
 #define TYPED(name) name##_f32
-#include "matmul_lanes.h"
+#include "lanes.h"
 #include "matmul_body.h"
 #undef REAL
 #undef REAL_BYTES
@@ -67,7 +63,7 @@ OPH_INLINE int64_t matmul_depth_block(int64_t depth) {
 #define REAL double
 #define REAL_BYTES 8
 #define TYPED(name) name##_f64
-#include "matmul_lanes.h"
+#include "lanes.h"
 #include "matmul_body.h"
 #undef REAL
 #undef REAL_BYTES

@@ -68,7 +68,8 @@ OPH_INLINE void TYPED(matmul_tile)(int rows, int vectors, int64_t columns, int64
         TYPED(matmul_tile)(rows, smaller(vectors, MATMUL_VECTORS), columns, depth, *a, panel, c, \
                            c_step, accumulate);                                                  \
     }
-#define TILES(name, rows) TILE(name, rows, 1) TILE(name, rows, 2) TILE(name, rows, 3) TILE(name, rows, 4)
+#define TILES(name, rows) \
+    TILE(name, rows, 1) TILE(name, rows, 2) TILE(name, rows, 3) TILE(name, rows, 4)
 TILES(whole, MATMUL_ROWS) TILES(four, 4) TILES(two, 2) TILES(one, 1)
 #undef TILES
 #undef TILE
@@ -102,7 +103,8 @@ static inline void TYPED(matmul_panel)(int64_t rows, int64_t columns, int64_t de
 static inline void TYPED(matmul_pack)(int64_t depth, int64_t columns, MATRIX b, REAL *panel) {
     if (b.column_step == 1 && columns == PANEL) { /* in one pass, as each row is a whole line */
         for (const REAL *from = b.data; depth-- > 0; from += b.row_step, panel += PANEL)
-            UNROLLED for (int j = 0; j < MATMUL_VECTORS; j++) ((VECTOR *)panel)[j] = ((const VECTOR *)from)[j];
+            UNROLLED for (int j = 0; j < MATMUL_VECTORS; j++)
+                ((VECTOR *)panel)[j] = ((const VECTOR *)from)[j];
         return;
     }
     for (int64_t j = 0; j < columns; j += LANES) {

@@ -161,7 +161,8 @@ OPH_INLINE vector logarithm(vector x) {
 }
 
 OPH_INLINE vector log_of_one_plus(vector x) {
-    vector rounded = x + 1, lost = (x - (rounded - 1)) / rounded; /* NaN where the log is infinite */
+    /* `lost` is NaN where the log is infinite. */
+    vector rounded = x + 1, lost = (x - (rounded - 1)) / rounded;
     return with_sign_of(logarithm(rounded) + choose(magnitude(lost) < 1, lost, splat(0)), x);
 }
 

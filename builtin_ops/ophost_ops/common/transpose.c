@@ -1,6 +1,7 @@
 /* Transposes each of `count` contiguous matrices of 4-byte or 8-byte elements.
  * Any extent may be 0. `from` and `to` must not overlap. No allocation, no state. */
 #include "interleave.h"
+#include "loops.h"
 
 enum {
     TILE_ELEMENTS = 4096, /* a task's share */
@@ -12,8 +13,6 @@ typedef struct {
     void *to;
     int64_t element_bytes, rows, columns, tile_rows, tile_columns, tiles_down, tiles_across;
 } Job;
-
-OPH_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 /* A panel is a line wide, so the lines that it writes are few and are finished before they leave
  * the cache, even where the stride is a power of two. */

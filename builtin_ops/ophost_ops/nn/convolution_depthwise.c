@@ -43,8 +43,8 @@ typedef struct {
 #include "convolution_depthwise.h"
 
 /* `bias` may be null. */
-OPH_EXPORT int filter_f32(const int64_t *route, int64_t planes, const float *in, const float *weight,
-                          const float *bias, float *out) {
+OPH_EXPORT int filter_f32(const int64_t *route, int64_t planes, const float *in,
+                          const float *weight, const float *bias, float *out) {
     return filter_all_f32((const Route *)route, planes, in, weight, bias, out);
 }
 OPH_EXPORT int filter_f64(const int64_t *route, int64_t planes, const double *in,

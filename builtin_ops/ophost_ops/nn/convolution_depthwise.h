@@ -34,7 +34,8 @@ typedef struct {
 } TYPED(Fetch);
 
 OPH_INLINE void TYPED(fetch)(TYPED(Fetch) *f, int lines) {
-    for (int i = 0; i < lines && f->next < f->end; i++, f->next += 64) __builtin_prefetch(f->next, 0, 2);
+    for (int i = 0; i < lines && f->next < f->end; i++, f->next += 64)
+        __builtin_prefetch(f->next, 0, 2);
 }
 
 /* Loads across cache lines are what limits the general loop. Here one serves `side` rows. */
@@ -56,14 +57,17 @@ OPH_INLINE void TYPED(filter_square)(int side, const Route *r, const REAL *sourc
             UNROLLED for (int i = 0; i < TALL; i++) sums[i] = (VECTOR){0} + bias;
             _Pragma("GCC unroll 1") for (int j = 0; j < side; j++) {
                 const REAL *from = source + y * pitch + x + j;
-                UNROLLED for (int k = 0; k < side; k++) column[k] = weights[k * side + j] - (VECTOR){0};
+                UNROLLED for (int k = 0; k < side; k++)
+                    column[k] = weights[k * side + j] - (VECTOR){0};
                 UNROLLED for (int i = 0; i < TALL + side - 1; i++, from += pitch) {
-                    REAL __attribute__((vector_size(OPH_VECTOR_BYTES))) line = *(const VECTOR *)from;
+                    REAL __attribute__((vector_size(OPH_VECTOR_BYTES))) line =
+                        *(const VECTOR *)from;
                     UNROLLED for (int k = 0; k < side; k++)
                         if (i >= k && i - k < TALL) sums[i - k] += line * column[k];
                 }
             }
-            UNROLLED for (int i = 0; i < TALL; i++) *(VECTOR *)(out + (y + i) * width + x) = sums[i];
+            UNROLLED for (int i = 0; i < TALL; i++)
+                *(VECTOR *)(out + (y + i) * width + x) = sums[i];
         }
 }
 
@@ -97,7 +101,8 @@ static int TYPED(filter_planes)(void *closure, int64_t index) {
                 UNROLLED for (int i = 0; i < GANG; i++) sums[i] = (VECTOR){0} + bias;
                 for (const Tap *tap = taps + bounds[grid]; tap < taps + bounds[grid + 1]; tap++) {
                     const VECTOR *from = (const VECTOR *)(source + tap->cell + cell);
-                    UNROLLED for (int i = 0; i < GANG; i++) sums[i] += weight[tap->weight] * from[i];
+                    UNROLLED for (int i = 0; i < GANG; i++)
+                        sums[i] += weight[tap->weight] * from[i];
                 }
                 VECTOR *to = (VECTOR *)(result + grid * r->grid_size + cell);
                 UNROLLED for (int i = 0; i < GANG; i++) to[i] = sums[i];
@@ -123,13 +128,16 @@ static int TYPED(correlate_channel)(void *closure, int64_t channel) {
     const TYPED(Job) *job = closure;
     const Route *r = job->route;
     const Tap *taps = AT(r, Tap, taps_at);
-    size_t bytes = r->tap_count * sizeof(double) + (r->source.cells + r->result.cells) * sizeof(REAL);
+    size_t bytes =
+        r->tap_count * sizeof(double) + (r->source.cells + r->result.cells) * sizeof(REAL);
     double *totals = calloc(bytes, 1);
     if (!totals) return OPH_NO_MEMORY;
     REAL *source = (REAL *)(totals + r->tap_count), *factors = source + r->source.cells;
     for (int64_t plane = channel; plane < job->planes; plane += r->channels) {
-        TYPED(pack)(AT(r, Run, source.runs_at), &r->source, job->in + plane * r->source.pixels, source);
-        TYPED(pack)(AT(r, Run, result.runs_at), &r->result, job->other + plane * r->result.pixels, factors);
+        TYPED(pack)(AT(r, Run, source.runs_at), &r->source, job->in + plane * r->source.pixels,
+                    source);
+        TYPED(pack)(AT(r, Run, result.runs_at), &r->result, job->other + plane * r->result.pixels,
+                    factors);
         for (int64_t first = 0; first < r->tap_count; first += 3) {
             REAL __attribute__((vector_size(OPH_VECTOR_BYTES))) sums[3][2] = {0};
             const REAL *from[3];
@@ -138,12 +146,15 @@ static int TYPED(correlate_channel)(void *closure, int64_t channel) {
             for (int64_t cell = 0; cell < r->grid_size; cell += 2 * LANES)
                 UNROLLED for (int i = 0; i < 2; i++)
                     UNROLLED for (int t = 0; t < 3; t++)
-                        sums[t][i] += ((VECTOR *)(factors + cell))[i] * ((const VECTOR *)(from[t] + cell))[i];
+                        sums[t][i] +=
+                            ((VECTOR *)(factors + cell))[i] * ((const VECTOR *)(from[t] + cell))[i];
             UNROLLED for (int t = 0; t < 3; t++)
-                if (first + t < r->tap_count) totals[first + t] += TYPED(vector_sum)(sums[t][0] + sums[t][1]);
+                if (first + t < r->tap_count)
+                    totals[first + t] += TYPED(vector_sum)(sums[t][0] + sums[t][1]);
         }
     }
-    for (int64_t tap = 0; tap < r->tap_count; tap++) job->out[channel * r->tap_count + tap] = totals[tap];
+    for (int64_t tap = 0; tap < r->tap_count; tap++)
+        job->out[channel * r->tap_count + tap] = totals[tap];
     free(totals);
     return OPH_OK;
 }
@@ -151,5 +162,6 @@ static int TYPED(correlate_channel)(void *closure, int64_t channel) {
 static int TYPED(correlate_all)(const Route *r, int64_t planes, const REAL *images,
                                 const REAL *features, REAL *weight) {
     TYPED(Job) job = {r, planes, 0, images, features, NULL, weight};
-    return oph_parallel_for(TYPED(correlate_channel), &job, r->channels, planes * r->source.cells * 4);
+    return oph_parallel_for(TYPED(correlate_channel), &job, r->channels,
+                            planes * r->source.cells * 4);
 }

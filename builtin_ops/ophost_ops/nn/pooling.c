@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ophost.h"
+#include "../common/loops.h"
 
 typedef struct {
     int64_t extent, kernel, stride, pad, out;
@@ -26,18 +26,15 @@ typedef struct {
 enum Mode { SUM, MAX, ARGMAX };
 enum { BLOCK_BYTES = 12288 }; /* the lines that one task holds between its passes stay in L1 */
 
-OPH_INLINE int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
-OPH_INLINE int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
-
 /* The cells of the data that a window covers. */
 OPH_INLINE Span covered(const Axis *axis, int64_t window) {
     int64_t begin = window * axis->stride - axis->pad;
-    return (Span){max(begin, 0), min(begin + axis->kernel, axis->extent)};
+    return (Span){larger(begin, 0), smaller(begin + axis->kernel, axis->extent)};
 }
 
 /* The number of windows that cover any cell. */
 OPH_INLINE int64_t live_windows(const Axis *axis) {
-    return min(axis->out, (axis->extent + axis->pad - 1) / axis->stride + 1);
+    return smaller(axis->out, (axis->extent + axis->pad - 1) / axis->stride + 1);
 }
 
 /* x86 has an instruction for the larger of two, which gives the second if either is NaN. */
@@ -71,16 +68,19 @@ OPH_INLINE int64_t live_windows(const Axis *axis) {
 OPH_EXPORT int max_pool_f32(const int64_t *geometry, const float *in, float *out, int32_t *argmax) {
     return forward_f32((const Geometry *)geometry, argmax ? ARGMAX : MAX, in, out, argmax, NULL);
 }
-OPH_EXPORT int max_pool_f64(const int64_t *geometry, const double *in, double *out, int64_t *argmax) {
+OPH_EXPORT int max_pool_f64(const int64_t *geometry, const double *in, double *out,
+                            int64_t *argmax) {
     return forward_f64((const Geometry *)geometry, argmax ? ARGMAX : MAX, in, out, argmax, NULL);
 }
 
 /* Each sum is divided by one of `divisors` for each axis: z.out of them, y.out, then x.out, which
  * are followed by 16 more so that a whole vector can be read. */
-OPH_EXPORT int sum_pool_f32(const int64_t *geometry, const float *in, float *out, const float *divisors) {
+OPH_EXPORT int sum_pool_f32(const int64_t *geometry, const float *in, float *out,
+                            const float *divisors) {
     return forward_f32((const Geometry *)geometry, SUM, in, out, NULL, divisors);
 }
-OPH_EXPORT int sum_pool_f64(const int64_t *geometry, const double *in, double *out, const double *divisors) {
+OPH_EXPORT int sum_pool_f64(const int64_t *geometry, const double *in, double *out,
+                            const double *divisors) {
     return forward_f64((const Geometry *)geometry, SUM, in, out, NULL, divisors);
 }
 

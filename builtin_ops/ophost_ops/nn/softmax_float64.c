@@ -5,5 +5,6 @@
 OPH_EXPORT int softmax(const double *source, const double *output, double *result,
                        const int64_t *lengths, int64_t outer, int64_t classes, int64_t inner,
                        double scale, int is_log) {
-    return run_softmax((Job){source, output, result, lengths, outer, classes, inner, scale, is_log});
+    return run_softmax(
+        (Job){source, output, result, lengths, outer, classes, inner, scale, is_log});
 }

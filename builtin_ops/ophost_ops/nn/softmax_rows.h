@@ -35,7 +35,8 @@ OPH_INLINE void find_range(const real *x, int64_t classes, real *lowest, real *h
     for (; i + LANES <= classes; i += LANES)
         low[0] = lower(low[0], AT(x + i)), high[0] = higher(high[0], AT(x + i));
     *lowest = FOLD_LANES(lower(lower(low[0], low[1]), lower(low[2], low[3])), a < b ? a : b);
-    *highest = FOLD_LANES(higher(higher(high[0], high[1]), higher(high[2], high[3])), a > b ? a : b);
+    *highest =
+        FOLD_LANES(higher(higher(high[0], high[1]), higher(high[2], high[3])), a > b ? a : b);
 }
 
 /* Store exp((x - peak) * scale) for `count` vectors, and return their sum. */
@@ -57,7 +58,7 @@ OPH_INLINE real sum_powers(const real *x, real *y, int64_t classes, real peak, r
     for (int64_t i = 0; i <= last; part = splat(0)) {
         int64_t end = smaller(i + LONGEST_SUM, classes);
         for (; i + STRIDE <= end; i += STRIDE) {
-            /* The next row arrives meanwhile: finding its range has no arithmetic to wait behind. */
+            /* The next row arrives meanwhile: its range has no arithmetic to wait behind. */
             for (int at = 0; at < STRIDE; at += 64 / REAL_BYTES) {
                 __builtin_prefetch(x + classes + i + at);
                 __builtin_prefetch(y + classes + i + at, 1);
@@ -81,7 +82,8 @@ static void softmax_row(const real *x, real *y, int64_t classes, real scale, int
     int64_t last = classes - LANES;
     if (is_log) {
         real log_total = log(total);
-        for (int64_t i = 0; i < last; i += LANES) AT(y + i) = (AT(x + i) - peak) * scale - log_total;
+        for (int64_t i = 0; i < last; i += LANES)
+            AT(y + i) = (AT(x + i) - peak) * scale - log_total;
         AT(y + last) = (AT(x + last) - peak) * scale - log_total;
     } else {
         real inverse = 1 / total;

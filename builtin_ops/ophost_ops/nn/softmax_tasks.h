@@ -6,9 +6,8 @@
 #include <string.h>
 
 #include "../common/interleave.h"
+#include "../common/loops.h"
 #include "../common/real_vector.h"
-
-OPH_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 #include "softmax_rows.h"
 #include "softmax_columns.h"

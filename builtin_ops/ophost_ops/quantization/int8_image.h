@@ -13,7 +13,7 @@ typedef struct {
 } Layout;
 
 /* A slab holds all planes of the DEPTH channels that share words. */
-OPH_INLINE int64_t slab_count(const Layout *layout) { return divide_up(layout->channels, DEPTH); }
+OPH_INLINE int64_t slab_count(const Layout *layout) { return ceil_div(layout->channels, DEPTH); }
 OPH_INLINE int64_t volume(const int64_t extents[3]) { return extents[0] * extents[1] * extents[2]; }
 
 /* The last tile reads past the cells, and the last row's packing writes past them. */
@@ -34,7 +34,7 @@ typedef struct {
 OPH_INLINE void interleave(uint32_t *out, Source source, int64_t first, int64_t step,
                            int64_t count) {
     enum { BITS = 32 / DEPTH, MASK = (1 << BITS) - 1 };
-    const int64_t channels = least(DEPTH, source.channels);
+    const int64_t channels = smaller(DEPTH, source.channels);
     const int64_t room = source.readable - (channels - 1) * source.pitch - first;
     const uint32_t flip = source.coding.flip, shift = source.coding.shift;
     const uint8_t *bytes = source.bytes + first;
@@ -68,8 +68,8 @@ static void pack_slab(const Layout *layout, Source source, int offset, uint32_t 
     uint32_t *row = slab;
     for (int64_t plane = 0; plane < layout->planes; plane++) {
         const int64_t *origin = layout->lists + layout->taps + 3 * plane;
-        const int64_t begin = least(width, divide_up(most(0, -origin[2]), step));
-        const int64_t end = least(width, divide_up(most(0, extents[2] - origin[2]), step));
+        const int64_t begin = smaller(width, ceil_div(larger(0, -origin[2]), step));
+        const int64_t end = smaller(width, ceil_div(larger(0, extents[2] - origin[2]), step));
         for (int64_t i = 0, z = origin[0]; i < grid[0]; i++, z += stride[0]) {
             for (int64_t j = 0, y = origin[1]; j < grid[1]; j++, y += stride[1], row += width) {
                 if (z < 0 || z >= extents[0] || y < 0 || y >= extents[1] || begin >= end) {
@@ -102,11 +102,11 @@ OPH_INLINE int find_runs(const Layout *layout, int64_t position, int block, Run 
     int64_t z = position / grid[2] / grid[1];
     int found = 0;
     for (int64_t lane = 0; lane < TILE_WIDTH && z < out[0]; lane += grid[2] - x, x = 0) {
-        const int64_t count = least((TILE_WIDTH - lane) * block, out[2] - x * block);
+        const int64_t count = smaller((TILE_WIDTH - lane) * block, out[2] - x * block);
         for (int i = 0; i < block && y * block + i < out[1] && count > 0; i++) {
             Run run = {(i * TILE_WIDTH + lane) * block,
                        (z * out[1] + y * block + i) * out[2] + x * block, count};
-            Run *last = runs + most(found - 1, 0);
+            Run *last = runs + larger(found - 1, 0);
             if (found && last->from + last->count == run.from && last->to + last->count == run.to)
                 last->count += count;
             else runs[found++] = run;

@@ -90,7 +90,7 @@ OPH_INLINE void multiply_span(int64_t count, int vectors, const int8_t *const *p
 #define MULTIPLY(rows)                                                                    \
     multiply_pixels(rows, vectors, pixels + row, reaches, weights, steps, weights + ahead, \
                     is_first, sums + row),                                                \
-        row += rows, ahead = least(ahead + steps * OPH_VECTOR_BYTES, 2 * bytes)
+        row += rows, ahead = smaller(ahead + steps * OPH_VECTOR_BYTES, 2 * bytes)
     while (row + TILE_ROWS <= count) MULTIPLY(TILE_ROWS);
     if (row + 4 <= count) MULTIPLY(4);
     if (row + 2 <= count) MULTIPLY(2);
@@ -109,7 +109,7 @@ typedef struct {
 /* A packed block starts with the total of each filter's weights. */
 static void open_block(const Job *job, int64_t index, int64_t first, int64_t count, Block *block) {
     const words *totals = (const words *)(job->packed + index * job->plan.block_bytes);
-    *block = (Block){(const int8_t *)(totals + TILE_VECTORS), first, least(count, TILE_WIDTH)};
+    *block = (Block){(const int8_t *)(totals + TILE_VECTORS), first, smaller(count, TILE_WIDTH)};
     if (job->bias) memcpy(block->starts, job->bias + first, 4 * block->count);
     if (job->factors) memcpy(block->factors, job->factors + first, 4 * block->count);
     for (int v = 0; v < TILE_VECTORS; v++) {

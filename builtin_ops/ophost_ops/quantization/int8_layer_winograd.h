@@ -16,7 +16,7 @@ enum {
 /* The block's weights, as POINTS panels of steps. */
 static int pack_winograd(const Layer *layer, const Plan *plan, const int8_t *weights,
                          int64_t count, uint32_t *panels) {
-    const int64_t pitch = divide_up(plan->steps, LANES) * LANES;
+    const int64_t pitch = ceil_div(plan->steps, LANES) * LANES;
     uint32_t *points = malloc(4 * POINTS * pitch);
     if (!points) return OPH_NO_MEMORY;
     for (int64_t f = 0; f < count; f++) {
@@ -66,19 +66,19 @@ static void finish_squares(const Job *job, const Block *block, Products *product
             }
         }
     }
-    for (int64_t y = 0; y < least(2, height); y++)
-        finish(job, block, sums[y], position + y * job->layer->out[1], least(2 * count, width));
+    for (int64_t y = 0; y < smaller(2, height); y++)
+        finish(job, block, sums[y], position + y * job->layer->out[1], smaller(2 * count, width));
 }
 
 static int convolve_by_winograd(void *closure, int64_t index) {
     const Job *job = closure;
     const Plan *plan = &job->plan;
     const int64_t *out = job->layer->out;
-    const int64_t down = divide_up(out[0], 2), across = divide_up(out[1], 2);
+    const int64_t down = ceil_div(out[0], 2), across = ceil_div(out[1], 2);
     const int64_t first = index % job->spans * job->span;
     const int64_t filter = index / job->spans * WINOGRAD_FILTERS;
-    const int64_t count = least(job->span, job->positions - first);
-    const int64_t row_words = divide_up(plan->steps, LANES) * LANES;
+    const int64_t count = smaller(job->span, job->positions - first);
+    const int64_t row_words = ceil_div(plan->steps, LANES) * LANES;
     const int64_t pitch = spread(count * row_words);
     uint32_t *buffer = malloc(4 * (POINTS * pitch + LINE_WORDS) + POINTS * sizeof(Products));
     if (!buffer) return OPH_NO_MEMORY;
@@ -91,7 +91,7 @@ static int convolve_by_winograd(void *closure, int64_t index) {
         transform_square(plan, job->staged + y * plan->row_pitch + x * plan->pixel,
                          mixed + i * row_words, pitch);
     }
-    const int64_t end = least(filter + WINOGRAD_FILTERS, job->layer->filters);
+    const int64_t end = smaller(filter + WINOGRAD_FILTERS, job->layer->filters);
     for (int64_t f = filter; f < end; f += TILE_WIDTH) {
         Block block;
         open_block(job, f / TILE_WIDTH, f, end - f, &block);
@@ -105,7 +105,7 @@ static int convolve_by_winograd(void *closure, int64_t index) {
         for (int64_t i = 0, run; i < count; i += run) {
             const int64_t line = (first + i) / across, x = (first + i) % across * 2;
             const int64_t y = line % down * 2, position = (line / down * out[0] + y) * out[1] + x;
-            run = least(count - i, across - x / 2);
+            run = smaller(count - i, across - x / 2);
             finish_squares(job, &block, products, i, run, position, out[0] - y, out[1] - x);
         }
     }

@@ -5,9 +5,8 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "../common/loops.h"
 #include "int8_step.h"
-
-#define UNROLLED _Pragma("GCC unroll 16")
 
 enum {
     LANES = OPH_VECTOR_BYTES / 4,
@@ -22,12 +21,8 @@ typedef int8_t __attribute__((may_alias)) operand;
 typedef int16_t __attribute__((may_alias)) operand;
 #endif
 
-OPH_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-OPH_INLINE int64_t most(int64_t a, int64_t b) { return a > b ? a : b; }
-OPH_INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 /* Room for `count` words: an odd number of cache lines, so that rows fall in different sets. */
-OPH_INLINE int64_t spread(int64_t count) { return (divide_up(count, LINE_WORDS) | 1) * LINE_WORDS; }
+OPH_INLINE int64_t spread(int64_t count) { return (ceil_div(count, LINE_WORDS) | 1) * LINE_WORDS; }
 
 /* The first cache line of a scratch buffer, which must have LINE_WORDS to spare. */
 OPH_INLINE uint32_t *line_aligned(uint32_t *scratch) {

@@ -31,7 +31,7 @@ OPH_INLINE void gather_sums(words *m, int step) {
 static void transform_filter(const int8_t *filter, int64_t channels, uint32_t *out, int64_t pitch) {
     for (int64_t first = 0; first < channels; first += 2 * LANES) {
         int16_t taps[9][2 * LANES] = {0};
-        for (int64_t c = 0; c < least(2 * LANES, channels - first); c++)
+        for (int64_t c = 0; c < smaller(2 * LANES, channels - first); c++)
             UNROLLED for (int t = 0; t < 9; t++) taps[t][c] = filter[(first + c) * 9 + t];
         halves g[POINTS];
         UNROLLED for (int t = 0; t < 9; t++) g[t / 3 * 4 + t % 3] = *(halves *)taps[t];

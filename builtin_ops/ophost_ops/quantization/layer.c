@@ -28,18 +28,18 @@ static Plan plan_of(const Layer *layer) {
     plan.height = layer->extents[0] + 2 * layer->pad[0];
     plan.width = layer->extents[1] + 2 * layer->pad[1];
     if (plan.method == WINOGRAD) plan.height += plan.height % 2, plan.width += plan.width % 2;
-    plan.row_pitch = spread(divide_up(plan.width * plan.pixel, DEPTH)) * DEPTH;
+    plan.row_pitch = spread(ceil_div(plan.width * plan.pixel, DEPTH)) * DEPTH;
     /* Joining a row's taps saves most where channels are few: 3 fill no word, but 21 nearly do. */
     plan.runs = layer->groups == 1 && layer->dilate[1] == 1 ? layer->kernel[0] : taps;
     plan.run_length = taps / plan.runs * layer->channels;
-    plan.steps = plan.runs * divide_up(plan.run_length, DEPTH);
-    plan.blocks = divide_up(layer->filters, TILE_WIDTH);
+    plan.steps = plan.runs * ceil_div(plan.run_length, DEPTH);
+    plan.blocks = ceil_div(layer->filters, TILE_WIDTH);
     int64_t filter_bytes = plan.steps * DEPTH;
     if (plan.method == WINOGRAD) {
-        plan.steps = divide_up(layer->channels, DEPTH);
+        plan.steps = ceil_div(layer->channels, DEPTH);
         filter_bytes = 4 * POINTS * plan.steps;
     } else if (plan.method == DEPTHWISE) {
-        plan.blocks = divide_up(layer->groups, TILE_WIDTH);
+        plan.blocks = ceil_div(layer->groups, TILE_WIDTH);
         filter_bytes = 4 * taps;
     }
     plan.block_bytes = (4 + filter_bytes) * TILE_WIDTH;
@@ -58,8 +58,8 @@ typedef struct {
 static Filters filters_of(const Layer *layer, const Plan *plan, int64_t block) {
     const int64_t group = block / plan->blocks, first = block % plan->blocks * TILE_WIDTH;
     if (plan->method == DEPTHWISE)
-        return (Filters){first, least(TILE_WIDTH, layer->groups - first), first};
-    return (Filters){group * layer->filters + first, least(TILE_WIDTH, layer->filters - first),
+        return (Filters){first, smaller(TILE_WIDTH, layer->groups - first), first};
+    return (Filters){group * layer->filters + first, smaller(TILE_WIDTH, layer->filters - first),
                      group * layer->channels};
 }
 
@@ -187,7 +187,7 @@ static int convolve_directly(void *closure, int64_t index) {
     const bool are_cached = blocks * plan->block_bytes < CACHED_WEIGHTS;
     const int64_t number = are_cached ? index % blocks : index / job->spans;
     const int64_t position = (are_cached ? index / blocks : index % job->spans) * job->span;
-    const int64_t count = least(job->span, job->positions - position);
+    const int64_t count = smaller(job->span, job->positions - position);
     const Filters filters = filters_of(job->layer, plan, number);
     Block block;
     open_block(job, number, filters.first, filters.count, &block);
@@ -198,11 +198,11 @@ static int convolve_directly(void *closure, int64_t index) {
     if (plan->method == DEPTHWISE) {
         multiply_depthwise(job, count, windows, (const words *)block.weights, sums);
     } else {
-        const int64_t panels = divide_up(plan->steps * TILE_WIDTH * DEPTH, PANEL_BYTES);
-        const int64_t steps = divide_up(plan->steps, panels);
+        const int64_t panels = ceil_div(plan->steps * TILE_WIDTH * DEPTH, PANEL_BYTES);
+        const int64_t steps = ceil_div(plan->steps, panels);
         for (int64_t s = 0; s < plan->steps; s += steps)
             multiply_panel(count, filters.count, windows, job->reaches + s,
-                           block.weights + s * TILE_WIDTH * DEPTH, least(steps, plan->steps - s),
+                           block.weights + s * TILE_WIDTH * DEPTH, smaller(steps, plan->steps - s),
                            s == 0, sums);
     }
     finish(job, &block, sums, position, count);
@@ -257,15 +257,15 @@ OPH_EXPORT int convolve(const int64_t *table, const void *epilogue, const void *
 
     const bool is_winograd = DEPTH == 2 && plan.method == WINOGRAD;
     const int side = is_winograd ? 2 : 1;
-    job.positions = layer->images * divide_up(layer->out[0], side) * divide_up(layer->out[1], side);
-    const int64_t spans = divide_up(job.positions, is_winograd ? WINOGRAD_SPAN : SPAN);
-    job.span = divide_up(divide_up(job.positions, spans), TILE_ROWS) * TILE_ROWS;
-    job.spans = divide_up(job.positions, job.span);
+    job.positions = layer->images * ceil_div(layer->out[0], side) * ceil_div(layer->out[1], side);
+    const int64_t spans = ceil_div(job.positions, is_winograd ? WINOGRAD_SPAN : SPAN);
+    job.span = ceil_div(ceil_div(job.positions, spans), TILE_ROWS) * TILE_ROWS;
+    job.spans = ceil_div(job.positions, job.span);
     const int64_t blocks = block_count(layer, &plan);
     const int64_t work = job.positions * blocks * plan.block_bytes / 8;
     if (is_winograd)
         return oph_parallel_for(convolve_by_winograd, &job,
-                                job.spans * divide_up(layer->filters, WINOGRAD_FILTERS), work);
+                                job.spans * ceil_div(layer->filters, WINOGRAD_FILTERS), work);
     find_reaches(layer, &plan, job.reaches);
     return oph_parallel_for(convolve_directly, &job, job.spans * blocks, work);
 }

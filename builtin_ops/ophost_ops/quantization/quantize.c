@@ -2,7 +2,7 @@
  * Arrays are contiguous, do not overlap, and may be empty. */
 #include <math.h>
 
-#include "ophost.h"
+#include "../common/loops.h"
 
 #if OPH_VECTOR_BYTES == 32
 #include <immintrin.h>
@@ -26,8 +26,6 @@ typedef struct {
     int64_t count, share;
     double lows[MOST_SCANS], highs[MOST_SCANS];
 } Scan;
-
-OPH_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 
 OPH_INLINE int for_each_block(oph_task task, Job job) {
     return oph_parallel_for(task, &job, (job.count + BLOCK - 1) / BLOCK, job.count);
@@ -60,8 +58,9 @@ OPH_INLINE int64_t quantize_vectors(const void *data, int source, uint8_t *out, 
         /* A rounded product with just over a half sends halves away from zero. */
         const __m256i half = _mm256_set1_epi16(16385);
         a = _mm256_mulhrs_epi16(a, half), b = _mm256_mulhrs_epi16(b, half);
-        const __m256i bytes = is_signed ? _mm256_max_epi8(_mm256_packs_epi16(a, b), _mm256_set1_epi8(lowest))
-                                        : _mm256_packus_epi16(a, b);
+        const __m256i bytes =
+            is_signed ? _mm256_max_epi8(_mm256_packs_epi16(a, b), _mm256_set1_epi8(lowest))
+                      : _mm256_packus_epi16(a, b);
         const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
         _mm256_storeu_si256((void *)(out + done), _mm256_permutevar8x32_epi32(bytes, order));
     }
@@ -75,7 +74,7 @@ OPH_INLINE int64_t quantize_vectors(const void *data, int source, uint8_t *out, 
         const Job *job = closure;                                                   \
         const Element *restrict data = (const Element *)job->data + block * BLOCK;  \
         uint8_t *restrict out = (uint8_t *)job->out + block * BLOCK;                \
-        const int64_t count = least(BLOCK, job->count - block * BLOCK);             \
+        const int64_t count = smaller(BLOCK, job->count - block * BLOCK);           \
         const Real zero = job->zero, scale = scale_as_##Real(2 * job->scale);       \
         const Real low = 2 * job->lowest, high = 2 * job->highest;                  \
         int64_t i = 0;                                                              \
@@ -123,10 +122,10 @@ OPH_EXPORT int quantize(const void *data, int source, void *out, int lowest, int
     static int name(void *closure, int64_t index) {                                     \
         Scan *scan = closure;                                                           \
         const Element *data = scan->data;                                               \
-        const int64_t end = least(scan->count, (index + 1) * scan->share);              \
+        const int64_t end = smaller(scan->count, (index + 1) * scan->share);            \
         Element lows[SCAN_LANES], highs[SCAN_LANES], low = HIGHEST, high = LOWEST;      \
         for (int i = 0; i < SCAN_LANES; i++) lows[i] = low, highs[i] = high;            \
-        int64_t at = least(end, index * scan->share);                                   \
+        int64_t at = smaller(end, index * scan->share);                                 \
         for (; at + SCAN_LANES <= end; at += SCAN_LANES)                                \
             name##_lanes(data + at, SCAN_LANES, lows, highs);                           \
         name##_lanes(data + at, end - at, lows, highs);                                 \
@@ -146,7 +145,7 @@ DEFINE_SCAN(scan_int32, int32_t, INT32_MIN, INT32_MAX)
 OPH_EXPORT int find_range(const void *data, int source, int64_t count, double *out) {
     const oph_task tasks[] = {
         [FLOAT32] = scan_float32, [FLOAT64] = scan_float64, [INT32] = scan_int32};
-    const int64_t scans = least(MOST_SCANS, count / BLOCK + 1);
+    const int64_t scans = smaller(MOST_SCANS, count / BLOCK + 1);
     Scan scan;
     scan.data = data, scan.count = count;
     scan.share = (count / scans / SCAN_LANES + 1) * SCAN_LANES;
@@ -163,7 +162,7 @@ static int dequantize_block(void *closure, int64_t block) {
     const Job *job = closure;
     const uint8_t *restrict data = (const uint8_t *)job->data + block * BLOCK;
     float *restrict out = (float *)job->out + block * BLOCK;
-    const int64_t count = least(BLOCK, job->count - block * BLOCK);
+    const int64_t count = smaller(BLOCK, job->count - block * BLOCK);
     const double zero = job->zero, scale = job->scale;
     const int flip = -job->lowest; /* (byte ^ 128) - 128 extends the sign */
     if (zero == 0 && scale == 1)
@@ -204,7 +203,7 @@ typedef struct {
 static int add_block(void *closure, int64_t block) {
     const Sum sum = *(const Sum *)closure;
     int32_t *restrict out = sum.out;
-    for (int64_t i = block * BLOCK; i < least((block + 1) * BLOCK, sum.count); i++) {
+    for (int64_t i = block * BLOCK; i < smaller((block + 1) * BLOCK, sum.count); i++) {
         const double x = (double)((sum.lhs[i] ^ sum.lhs_flip) - sum.lhs_flip) * sum.lhs_factor +
                          (double)((sum.rhs[i] ^ sum.rhs_flip) - sum.rhs_flip) * sum.rhs_factor;
         out[i] = x > -INT32_MAX ? x : -INT32_MAX; /* only a level of -128 reaches so far */

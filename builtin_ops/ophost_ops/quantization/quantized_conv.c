@@ -26,7 +26,7 @@ typedef struct {
 
 /* The words of one filter at one of Winograd's points. */
 OPH_INLINE int64_t point_pitch(const Layout *layout) {
-    return divide_up(slab_count(layout), LANES) * LANES;
+    return ceil_div(slab_count(layout), LANES) * LANES;
 }
 
 static int64_t filter_pitch(const Layout *layout, bool is_winograd) {
@@ -110,7 +110,7 @@ typedef struct {
 
 static Block block_of(const Job *job, int64_t index) {
     const Layout *layout = job->layout;
-    const int64_t span = job->task_tiles * TILE_WIDTH, spans = divide_up(layout->positions, span);
+    const int64_t span = job->task_tiles * TILE_WIDTH, spans = ceil_div(layout->positions, span);
     const int64_t parts = layout->images * layout->groups;
     const int64_t position = index % spans * span, part = index / spans % parts;
     const int64_t first = index / spans / parts * TASK_FILTERS;
@@ -119,9 +119,9 @@ static Block block_of(const Job *job, int64_t index) {
                    job->filters + filter * job->filter_pitch,
                    job->starts + filter,
                    job->out + (part * layout->filters + first) * volume(layout->out),
-                   least(TASK_FILTERS, layout->filters - first),
+                   smaller(TASK_FILTERS, layout->filters - first),
                    position,
-                   least(position + span, layout->positions)};
+                   smaller(position + span, layout->positions)};
 }
 
 static int convolve_directly(void *closure, int64_t index) {
@@ -135,7 +135,7 @@ static int convolve_directly(void *closure, int64_t index) {
         Run runs[TILE_WIDTH];
         const int found = find_runs(layout, position, 1, runs);
         for (int64_t f = 0; f < block.count && found; f += TILE_ROWS) {
-            const int64_t rows = least(TILE_ROWS, block.count - f);
+            const int64_t rows = smaller(TILE_ROWS, block.count - f);
             _Alignas(64) Tile sums;
             multiply_filters(rows, block.filters + f * pitch, pitch, block.cells + position,
                              offsets, steps, sums);
@@ -160,7 +160,7 @@ static int convolve_by_winograd(void *closure, int64_t index) {
         const int found = find_runs(layout, position, 2, runs);
         transform_cells(layout, block.cells + position, mixed, mixed_pitch);
         for (int64_t f = 0; f < block.count; f += TILE_ROWS) {
-            const int64_t rows = least(TILE_ROWS, block.count - f);
+            const int64_t rows = smaller(TILE_ROWS, block.count - f);
             _Alignas(64) Tile products[POINTS];
             _Alignas(64) words sums[TILE_ROWS][2][2 * TILE_VECTORS];
             for (int p = 0; p < POINTS; p++)
@@ -213,7 +213,7 @@ OPH_EXPORT int convolve(const int64_t *table, int is_winograd, const void *data,
                .starts = base + parts.starts,
                .offsets = (int64_t *)(base + parts.offsets),
                .filter_pitch = filter_pitch(layout, is_winograd),
-               .task_tiles = divide_up(TASK_STEPS, layout->filters * slabs * taps)};
+               .task_tiles = ceil_div(TASK_STEPS, layout->filters * slabs * taps)};
     for (int64_t f = 0; f < layout->groups * layout->filters; f++)
         job.starts[f] = (bias ? (uint32_t)bias[f] : 0) -
                         (uint32_t)DATA_OFFSET(is_signed) * packed[(f + 1) * job.filter_pitch - 1];
@@ -223,8 +223,8 @@ OPH_EXPORT int convolve(const int64_t *table, int is_winograd, const void *data,
 
     const int64_t copies = layout->images * layout->groups;
     oph_parallel_for(pack_cells, &job, copies * slabs, parts.offsets);
-    const int64_t tasks = copies * divide_up(layout->filters, TASK_FILTERS) *
-                          divide_up(layout->positions, job.task_tiles * TILE_WIDTH);
+    const int64_t tasks = copies * ceil_div(layout->filters, TASK_FILTERS) *
+                          ceil_div(layout->positions, job.task_tiles * TILE_WIDTH);
     const int64_t work = copies * layout->filters * layout->positions * slabs * taps;
     return oph_parallel_for(is_winograd ? convolve_by_winograd : convolve_directly, &job, tasks,
                             work / 2);

@@ -47,7 +47,7 @@ OPH_INLINE void multiply_rows(int rows, Reading reading, const void *panel, int6
                   sums);
     UNROLLED for (int first = 0; first < rows * TILE_ROWS; first += 4) {
         quad parts[4] = {0};
-        UNROLLED for (int i = first; i < least(first + 4, rows * TILE_ROWS); i++)
+        UNROLLED for (int i = first; i < smaller(first + 4, rows * TILE_ROWS); i++)
             parts[i - first] = fold(sums[i % TILE_ROWS][i / TILE_ROWS]);
         quad four = add_pairs(add_pairs(parts[0], parts[1]), add_pairs(parts[2], parts[3]));
         memcpy(totals + first, &four, sizeof four);
@@ -88,8 +88,8 @@ OPH_INLINE void sweep_rows(const Job *job, const Panel *panel, Reading reading, 
 }
 
 static void multiply_panel(const Job *job, Panel *panel, int64_t row, int64_t end) {
-    const int64_t count = least(CHUNK, job->depth - panel->first);
-    const int64_t steps = divide_up(count, VECTOR_OPERANDS), padded = steps * VECTOR_OPERANDS;
+    const int64_t count = smaller(CHUNK, job->depth - panel->first);
+    const int64_t steps = ceil_div(count, VECTOR_OPERANDS), padded = steps * VECTOR_OPERANDS;
     const int64_t start = panel->unit * job->depth + panel->first;
     /* The last vector of a row may run into the next row, as it meets zeros in the data. */
     const bool is_inside = start + (TILE_ROWS - 1) * job->depth + padded <= job->units * job->depth;
@@ -100,7 +100,7 @@ static void multiply_panel(const Job *job, Panel *panel, int64_t row, int64_t en
     }
     _Alignas(64) uint32_t packed[TILE_ROWS][PANEL_PITCH];
     for (int j = 0; j < TILE_ROWS; j++) {
-        const int8_t *weights = job->weights + start + least(j, panel->units - 1) * job->depth;
+        const int8_t *weights = job->weights + start + smaller(j, panel->units - 1) * job->depth;
         pack_weights((operand *)packed[j], weights, count, padded);
     }
     panel->weights = packed, panel->pitch = sizeof packed[0];
@@ -109,20 +109,20 @@ static void multiply_panel(const Job *job, Panel *panel, int64_t row, int64_t en
 
 static int multiply_block(void *closure, int64_t index) {
     const Job *job = closure;
-    const int64_t blocks = divide_up(job->units, TASK_UNITS);
+    const int64_t blocks = ceil_div(job->units, TASK_UNITS);
     const int64_t row = index / blocks * TASK_ROWS, unit = index % blocks * TASK_UNITS;
     const int offset = DATA_OFFSET(job->is_signed);
     Panel panel;
     for (panel.first = 0; panel.first < job->depth; panel.first += CHUNK) {
-        for (panel.unit = unit; panel.unit < least(unit + TASK_UNITS, job->units);
+        for (panel.unit = unit; panel.unit < smaller(unit + TASK_UNITS, job->units);
              panel.unit += TILE_ROWS) {
-            panel.units = least(TILE_ROWS, job->units - panel.unit);
+            panel.units = smaller(TILE_ROWS, job->units - panel.unit);
             for (int j = 0; j < panel.units && panel.first == 0; j++) {
                 const int8_t *weights = job->weights + (panel.unit + j) * job->depth;
                 panel.starts[j] = job->bias ? (uint32_t)job->bias[panel.unit + j] : 0;
                 if (offset) panel.starts[j] -= (uint32_t)offset * total_of(weights, job->depth);
             }
-            multiply_panel(job, &panel, row, least(row + TASK_ROWS, job->rows));
+            multiply_panel(job, &panel, row, smaller(row + TASK_ROWS, job->rows));
         }
     }
     return OPH_OK;
@@ -136,7 +136,7 @@ static int pack_data(void *closure, int64_t row) {
 }
 
 OPH_EXPORT int64_t scratch_words(int64_t rows, int64_t depth) {
-    return rows * spread(divide_up(depth, DEPTH)) + LINE_WORDS;
+    return rows * spread(ceil_div(depth, DEPTH)) + LINE_WORDS;
 }
 
 /* data: (rows, depth) bytes. weights: (units, depth). bias: (units,) or NULL. */
@@ -144,8 +144,8 @@ OPH_EXPORT int multiply(const void *data, int is_signed, const int8_t *weights, 
                         int32_t *out, uint32_t *scratch, int64_t rows, int64_t units,
                         int64_t depth) {
     Job job = {data, weights, bias,  line_aligned(scratch),           (uint32_t *)out,
-               rows, units,   depth, spread(divide_up(depth, DEPTH)), is_signed};
+               rows, units,   depth, spread(ceil_div(depth, DEPTH)), is_signed};
     oph_parallel_for(pack_data, &job, rows, rows * depth / 4);
-    const int64_t tasks = divide_up(rows, TASK_ROWS) * divide_up(units, TASK_UNITS);
+    const int64_t tasks = ceil_div(rows, TASK_ROWS) * ceil_div(units, TASK_UNITS);
     return oph_parallel_for(multiply_block, &job, tasks, rows * units * depth / 4);
 }

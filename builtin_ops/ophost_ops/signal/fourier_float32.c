@@ -1,8 +1,5 @@
 /* The transforms of fourier_rows.h in float32. */
-#include <stdint.h>
-
 typedef float real;
-typedef uint32_t real_bits;
 #define REAL_BYTES 4
 
 #include "fourier_rows.h"

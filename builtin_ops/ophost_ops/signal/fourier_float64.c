@@ -1,8 +1,5 @@
 /* The transforms of fourier_rows.h in float64. */
-#include <stdint.h>
-
 typedef double real;
-typedef uint64_t real_bits;
 #define REAL_BYTES 8
 
 #include "fourier_rows.h"

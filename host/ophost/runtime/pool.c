@@ -1,10 +1,10 @@
 /* The one thread pool, shared by numba and C kernels, and the detection of instruction sets.
  *
- * Each thread starts on its own share of a job's tasks. So from one operator to the next it gets the
- * same part of an array, which is in its cache: fetching it from another core's can cost more than
- * the arithmetic. The caller works too, and a thread that is done takes from the end of the others'
- * shares, so a job never waits for a worker that is asleep. One job runs at a time: a nested or concurrent one runs on
- * its own caller's thread. */
+ * Each thread starts on its own share of a job's tasks. So from one operator to the next it gets
+ * the same part of an array, which is in its cache: fetching it from another core's can cost more
+ * than the arithmetic. The caller works too, and a thread that is done takes from the end of the
+ * others' shares, so a job never waits for a worker that is asleep. One job runs at a time: a
+ * nested or concurrent one runs on its own caller's thread. */
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -75,7 +75,8 @@ static int64_t drain(int share, bool is_own) {
         if (atomic_load(&job.status) == OPH_OK) {
             int64_t first = (is_own ? begin : end - run) * job.unit, last = first + run * job.unit;
             int ok = OPH_OK;
-            int status = run_range(job.task, job.closure, first, last < job.count ? last : job.count);
+            int status =
+                run_range(job.task, job.closure, first, last < job.count ? last : job.count);
             if (status != OPH_OK) atomic_compare_exchange_strong(&job.status, &ok, status);
         }
         done += run;
@@ -140,7 +141,8 @@ static int run_job(oph_task task, void *closure, int64_t count, int64_t work) {
     atomic_store_explicit(&job.share_count, shares, memory_order_release);
     atomic_store_explicit(&job.unfinished, units, memory_order_release);
     for (uint64_t i = 0; i < shares; i++) {
-        uint64_t begin = (units * i + shares - 1) / shares, end = (units * (i + 1) + shares - 1) / shares;
+        uint64_t begin = (units * i + shares - 1) / shares;
+        uint64_t end = (units * (i + 1) + shares - 1) / shares;
         atomic_store_explicit(&job.shares[i].units, end << 32 | begin, memory_order_release);
     }
     atomic_fetch_add(&job.number, 1);

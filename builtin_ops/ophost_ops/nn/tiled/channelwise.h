@@ -41,7 +41,8 @@ OPH_INLINE void filter_run(int vectors, int lanes, const float *in, const int64_
 static int filter_line(void *closure, int64_t index) {
     const DepthwiseJob *job = closure;
     const Axis y = job->d->y, x = job->d->x;
-    int64_t channels = job->d->channels, image = index / y.out, top = index % y.out * y.stride - y.pad;
+    int64_t channels = job->d->channels, image = index / y.out;
+    int64_t top = index % y.out * y.stride - y.pad;
     int64_t first_row = top < 0 ? smaller(ceil_div(-top, y.dilate), y.kernel) : 0;
     int64_t rows = smaller(y.kernel, ceil_div(larger(y.extent - top, 0), y.dilate)) - first_row;
     int64_t tap_count = larger(rows, 0) * x.kernel, pitch = x.extent * channels;
@@ -59,7 +60,8 @@ static int filter_line(void *closure, int64_t index) {
             for (int i = 0; i < RUN_PIXELS; i++) {
                 int64_t column = i * x.stride + k * x.dilate, step = y.dilate * pitch;
                 int64_t offset = column * channels;
-                if ((uint64_t)(left + column) >= (uint64_t)x.extent) offset = job->zeros - in, step = 0;
+                if ((uint64_t)(left + column) >= (uint64_t)x.extent)
+                    offset = job->zeros - in, step = 0;
                 for (int64_t row = 0; row < rows; row++, offset += step)
                     offsets[(row * x.kernel + k) * RUN_PIXELS + i] = offset;
             }
@@ -69,8 +71,9 @@ static int filter_line(void *closure, int64_t index) {
         for (int64_t c = 0; c < channels;) {
             int64_t block = c / TAP_FLOATS * y.kernel + first_row, rest = channels - c;
             const float *taps = job->taps + block * x.kernel * TAP_FLOATS + c % TAP_FLOATS;
-#define RUN(vectors, lanes) \
-    filter_run(vectors, lanes, in + c, offsets, tap_count, taps, &e, targets, used, c), c += vectors * WIDTH
+#define RUN(vectors, lanes)                                                             \
+    filter_run(vectors, lanes, in + c, offsets, tap_count, taps, &e, targets, used, c), \
+        c += vectors * WIDTH
             if (rest >= 2 * WIDTH) RUN(2, WIDTH);
             else if (rest >= WIDTH) RUN(1, WIDTH);
             else RUN(1, rest);
@@ -97,7 +100,8 @@ typedef struct {
 
 static int map_pixels(void *closure, int64_t index) {
     const AffineJob job = *(const AffineJob *)closure;
-    int64_t first = index * job.pixels_per_task, stop = smaller(first + job.pixels_per_task, job.pixels);
+    int64_t first = index * job.pixels_per_task;
+    int64_t stop = smaller(first + job.pixels_per_task, job.pixels);
     for (; first < stop; first += 2) {
         int64_t used = smaller(2, stop - first);
         int64_t targets[2] = {first * job.channels, (first + used - 1) * job.channels};
@@ -115,5 +119,6 @@ static int map_pixels(void *closure, int64_t index) {
 /* The epilogue of `in` less the centres, which are the fourth row of the terms. */
 static int run_map(int64_t pixels, int64_t channels, const float *in, Epilogue e) {
     AffineJob job = {in, e.terms + 3 * e.pitch, pixels, channels, 2 * ceil_div(2048, channels), e};
-    return oph_parallel_for(map_pixels, &job, ceil_div(pixels, job.pixels_per_task), pixels * channels);
+    return oph_parallel_for(map_pixels, &job, ceil_div(pixels, job.pixels_per_task),
+                            pixels * channels);
 }

@@ -1,7 +1,7 @@
 /* Convolution as a product whose left matrix is never made: its rows are read from the padded
  * images where they are. */
 
-/* Images are (count, z, y, x, channels). Each is copied to `before` on each axis of a larger one. */
+/* Images are (count, z, y, x, channels). Each goes to `before` on each axis of a larger one. */
 typedef struct {
     int64_t count, channels, extents[3], before[3], padded[3];
 } Padding;
@@ -115,7 +115,8 @@ static int run_sweep(const Sweep *s, const float *in, const float *packed, Epilo
     if (pixels == 0) return OPH_OK;
     SweepJob job = {s, in, packed, epilogue, .keeps_panel = l->filters * l->taps > 4 * pixels};
     int64_t most = job.keeps_panel ? MOST_PIXELS : BLOCK_PIXELS;
-    job.block_pixels = ceil_div(ceil_div(pixels, ceil_div(pixels, most)), MATMUL_ROWS) * MATMUL_ROWS;
+    job.block_pixels =
+        ceil_div(ceil_div(pixels, ceil_div(pixels, most)), MATMUL_ROWS) * MATMUL_ROWS;
     job.blocks = ceil_div(pixels, job.block_pixels);
     int64_t wanted = ceil_div(TASK_PRODUCTS, job.block_pixels * depth * PANEL_WIDTH);
     job.panels_per_share = smaller(wanted, ceil_div(panels * job.blocks, 8));
@@ -167,7 +168,8 @@ static int correlate_block(void *closure, int64_t index) {
             float *to = windows + pixel * pitch;
             for (int64_t segment = 0; segment < s->segment_count; segment++)
                 for (int64_t i = 0; i < pieces; i++, to += piece) {
-                    const float *from = in + sources[pixel] + s->segments[segment] + i * l->channels;
+                    const float *from =
+                        in + sources[pixel] + s->segments[segment] + i * l->channels;
                     if (job->in_end - from < piece + WIDTH) memcpy(to, from, piece * sizeof(float));
                     else
                         for (int64_t j = 0; j < piece; j += WIDTH) {

@@ -14,7 +14,6 @@ enum { WIDTH = OPH_VECTOR_BYTES / sizeof(float), PANEL_WIDTH = matmul_width_f32 
 typedef float vec __attribute__((vector_size(OPH_VECTOR_BYTES)));
 typedef int32_t mask __attribute__((vector_size(OPH_VECTOR_BYTES)));
 
-OPH_INLINE int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
 OPH_INLINE int64_t whole_vectors(int64_t count) { return ceil_div(count, WIDTH) * WIDTH; }
 OPH_INLINE vec load(const float *from) { return *(const vector_f32 *)from; }
 OPH_INLINE void store(float *to, vec v) { *(vector_f32 *)to = v; }

@@ -72,7 +72,8 @@ OPH_INLINE void multiply_tiles(int rows, int vectors, Strip *s, int64_t first, i
 /* Each size of tile is a function of its own: GCC spills the sums if they share one. */
 #define EACH_WIDTH(f, rows) f(rows, 1) f(rows, 2) f(rows, 3) f(rows, 4)
 #define EACH_SIZE(f) \
-    EACH_WIDTH(f, 1) EACH_WIDTH(f, 2) EACH_WIDTH(f, 3) EACH_WIDTH(f, 4) EACH_WIDTH(f, 5) EACH_WIDTH(f, 6)
+    EACH_WIDTH(f, 1) EACH_WIDTH(f, 2) EACH_WIDTH(f, 3) \
+    EACH_WIDTH(f, 4) EACH_WIDTH(f, 5) EACH_WIDTH(f, 6)
 #define DEFINE(rows, vectors)                                                         \
     static void tiles_##rows##_by_##vectors(Strip *s, int64_t first, int64_t count) { \
         if (rows <= MATMUL_ROWS && vectors <= MATMUL_VECTORS)                         \

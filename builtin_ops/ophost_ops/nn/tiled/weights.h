@@ -61,7 +61,7 @@ static int pack_panel(void *closure, int64_t index) {
     return OPH_OK;
 }
 
-/* Write or add `rows` rows of `columns` sums, which are PANEL_WIDTH apart, as the columns of `to`. */
+/* Write or add `rows` rows of `columns` sums, PANEL_WIDTH apart, as the columns of `to`. */
 static void store_turned(const float *sums, int64_t rows, int64_t columns, float *to,
                          int64_t to_step, bool accumulates) {
     if (!accumulates) return transpose_float(sums, PANEL_WIDTH, to, to_step, rows, columns);

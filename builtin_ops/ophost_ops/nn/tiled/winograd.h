@@ -78,7 +78,8 @@ static void transform_tile(const Tiling *t, const float *in, int64_t tile, float
         const float *pixels[POINTS];
         point_at(pixels, 6, in, c, t->height, t->width, channels, first);
         int64_t count = smaller(t->channel_block, channels - first), at = 0;
-        for (; at + WIDTH <= count; at += WIDTH) transform_inputs(pixels, at, WIDTH, to + at, plane);
+        for (; at + WIDTH <= count; at += WIDTH)
+            transform_inputs(pixels, at, WIDTH, to + at, plane);
         if (at < count) transform_inputs(pixels, at, count - at, to + at, plane);
     }
 }
@@ -112,7 +113,8 @@ static vec store_tile(const WinogradJob *job, int64_t tile, Panel p, const float
     Corner c = corner_of(t, tile);
     int64_t filters = t->layer.filters, lines = smaller(4, t->out_height - c.y);
     int64_t start = ((c.image * t->out_height + c.y) * t->out_width + c.x) * filters;
-    int64_t pixels[4] = {0, filters, 2 * filters, 3 * filters}, used = smaller(4, t->out_width - c.x);
+    int64_t pixels[4] = {0, filters, 2 * filters, 3 * filters};
+    int64_t used = smaller(4, t->out_width - c.x);
     Epilogue e = job->epilogue;
     vec total = {0};
     for (int64_t at = 0; at < p.columns; at += WIDTH) {
@@ -140,7 +142,8 @@ static void multiply_panel(WinogradJob *job, int64_t block, int64_t panel, const
     Panel p = panel_at(&t->layer, panel);
     int64_t channels = t->layer.channels, first_tile = block * t->tile_block;
     int64_t tiles = smaller(t->tile_block, tile_count(t) - first_tile);
-    int64_t input_plane = plane_size(t->tile_block, t->channel_block), tap_step = channels * p.width;
+    int64_t input_plane = plane_size(t->tile_block, t->channel_block);
+    int64_t tap_step = channels * p.width;
     int64_t sum_plane = plane_size(tiles, p.width);
     int64_t weight_plane = plane_size(t->channel_block, p.width);
     float *weights = room, *sums = room + 6 * weight_plane;
@@ -227,10 +230,12 @@ static int transform_both(void *closure, int64_t index) {
         point_at(pixels, 4, job->grad, c, t->out_height, t->out_width, filters, first);
         for (int64_t at = 0; at < smaller(PANEL_WIDTH, filters - first); at += WIDTH) {
             int lanes = smaller(WIDTH, filters - first - at);
-            float *to = job->grads + first / PANEL_WIDTH * POINTS * plane + index * PANEL_WIDTH + at;
+            float *to =
+                job->grads + first / PANEL_WIDTH * POINTS * plane + index * PANEL_WIDTH + at;
             vec half[6 * 4], line[6];
             for (int j = 0; j < 4; j++) {
-                UNROLLED for (int i = 0; i < 4; i++) line[i] = load_lanes(pixels[i * 4 + j] + at, lanes);
+                UNROLLED for (int i = 0; i < 4; i++)
+                    line[i] = load_lanes(pixels[i * 4 + j] + at, lanes);
                 output_form_transposed(line, 1, half + j, 4);
             }
             _Pragma("GCC unroll 1") for (int i = 0; i < 6; i++) {
@@ -248,14 +253,16 @@ static int correlate_points(void *closure, int64_t index) {
     const Layer *l = &t->layer;
     int64_t block = index / panel_count(l), panel = index % panel_count(l);
     Panel p = panel_at(l, panel);
-    int64_t first = block * t->channel_block, channels = smaller(t->channel_block, l->channels - first);
+    int64_t first = block * t->channel_block;
+    int64_t channels = smaller(t->channel_block, l->channels - first);
     int64_t input_plane = plane_size(job->tiles, t->channel_block);
     int64_t grad_plane = plane_size(job->tiles, PANEL_WIDTH);
     int64_t plane = plane_size(t->channel_block, PANEL_WIDTH);
     Room *room = enter_room(&job->rooms);
     float *sums = room->memory, *taps = sums + POINTS * plane;
     for (int point = 0; point < POINTS; point++) {
-        matrix_f32 inputs = {job->inputs + (block * POINTS + point) * input_plane, 1, t->channel_block};
+        matrix_f32 inputs = {job->inputs + (block * POINTS + point) * input_plane, 1,
+                             t->channel_block};
         const float *grads = job->grads + (panel * POINTS + point) * grad_plane;
         matmul_panel_f32(channels, p.width, job->tiles, inputs, grads, sums + point * plane,
                          PANEL_WIDTH, false);

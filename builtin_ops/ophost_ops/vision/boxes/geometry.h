@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../../common/loops.h"
 #include "../../common/real_vector.h"
 
 /* These two are never inlined, so that they keep their fused operations. */
@@ -41,17 +42,18 @@ static __attribute__((noinline)) void logarithms(vector *x, int64_t count) {
 typedef struct { real low[2], high[2], area; } Box;     /* x, then y */
 typedef struct { vector low[2], high[2], area; } Boxes; /* one in each lane */
 
-OPH_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 OPH_INLINE int64_t vectors_for(int64_t count) { return (count + LANES - 1) / LANES; }
 
 /* `b` if either is NaN. */
-OPH_INLINE real larger(real a, real b) { return a > b ? a : b; }
-OPH_INLINE real smaller(real a, real b) { return a < b ? a : b; }
+OPH_INLINE real larger_real(real a, real b) { return a > b ? a : b; }
+OPH_INLINE real smaller_real(real a, real b) { return a < b ? a : b; }
 
 /* From 0 to `end`. NaN stays NaN. */
-OPH_INLINE real clamped(real value, real end) { return larger(0, smaller(end, value)); }
+OPH_INLINE real clamped(real value, real end) { return larger_real(0, smaller_real(end, value)); }
 
-OPH_INLINE real area_of(real width, real height) { return larger(0, width) * larger(0, height); }
+OPH_INLINE real area_of(real width, real height) {
+    return larger_real(0, width) * larger_real(0, height);
+}
 
 /* `pad` is added to every difference of two corners: 1 where they are inclusive pixels, else 0. */
 OPH_INLINE Box corner_box(const real *c, real pad) {

@@ -21,7 +21,7 @@ typedef struct {
 static void best_classes(const real *probabilities, DetectionLayout at, real floor, real *scores,
                          real *classes) {
     for (int64_t start = 0; start < at.count; start += ANCHOR_BLOCK) {
-        int64_t stop = least(start + ANCHOR_BLOCK, at.count);
+        int64_t stop = smaller(start + ANCHOR_BLOCK, at.count);
         for (int64_t i = start; i < stop; i += LANES)
             AT(scores + i) = splat(floor), AT(classes + i) = splat(0);
         vector class_id = splat(0);

@@ -50,7 +50,7 @@ static int assign(const TargetJob *job, const real *labels, int64_t truths, int6
 static void find_hardness(const real *logits, int64_t classes, int64_t count, real *hardness) {
     vector tops[SOFTMAX_VECTORS], powers[SOFTMAX_VECTORS], totals[SOFTMAX_VECTORS];
     for (int64_t start = 0; start < count; start += SOFTMAX_VECTORS * LANES) {
-        int64_t left = count - start, vectors = least(vectors_for(left), SOFTMAX_VECTORS);
+        int64_t left = count - start, vectors = smaller(vectors_for(left), SOFTMAX_VECTORS);
         vector *background = (vector *)(hardness + start);
         for (int64_t v = 0; v < vectors; v++)
             tops[v] = load_some(logits + start + v * LANES, left - v * LANES), totals[v] = splat(0);

@@ -44,7 +44,7 @@ OPH_INLINE Box region_at(const real *box, int64_t pitch, real min_size) {
     int is_small = (box[2 * pitch] - box[0] + 1 < min_size) |
                    (box[3 * pitch] - box[pitch] + 1 < min_size);
     real margin = is_small ? min_size * HALF : 0, corners[4];
-    EACH(k, 4) corners[k] = larger(box[k * pitch], 0) + (k < 2 ? -margin : margin);
+    EACH(k, 4) corners[k] = larger_real(box[k * pitch], 0) + (k < 2 ? -margin : margin);
     return corner_box(corners, 1);
 }
 

@@ -108,7 +108,7 @@ static int best_first(const real *scores, int64_t count, real floor, int64_t lim
         found += scores[i] > floor;
     }
     if (found > FEW && found > limit + limit / 2) found = shortlist(keys, order, found, limit);
-    *ranked = least(found, limit);
+    *ranked = smaller(found, limit);
     if (found > FEW) return radix_sort(keys, order, found);
     insertion_sort(keys, order, found);
     return OPH_OK;

@@ -213,11 +213,11 @@ typedef struct { int64_t survivors, comparisons; } Outcome;
  * by over `threshold`. */
 static int suppress(const Candidate *candidates, int64_t count, real threshold, real pad,
                     int64_t limit, int64_t *survivors, Outcome *outcome) {
-    limit = least(limit, count);
+    limit = smaller(limit, count);
     int bucket_bits = 1;
     while ((int64_t)LANES << bucket_bits < 2 * limit) bucket_bits++;
-    int64_t bucket_count = (int64_t)1 << bucket_bits, most_tiers = least(count, MOST_TIERS);
-    int64_t most_blocks = 2 * vectors_for(limit) + bucket_count + least(limit, MOST_TIERS);
+    int64_t bucket_count = (int64_t)1 << bucket_bits, most_tiers = smaller(count, MOST_TIERS);
+    int64_t most_blocks = 2 * vectors_for(limit) + bucket_count + smaller(limit, MOST_TIERS);
     SCRATCH(Tier, tiers, most_tiers);
     SCRATCH(Chain, buckets, bucket_count);
     SCRATCH(Block, room, most_blocks);

@@ -79,10 +79,10 @@ static Task task_of(const Job *job, int64_t index) {
     int64_t count = job->starts[image + 1] - job->starts[image];
     task.regions = job->order + job->starts[image] + count * chunk / job->chunks;
     task.regions_end = job->order + job->starts[image] + count * (chunk + 1) / job->chunks;
-    task.cell.top = divide_up(row * down, layout->cells_down);
-    task.cell.bottom = divide_up((row + 1) * down, layout->cells_down);
-    task.cell.left = divide_up(column * across, layout->cells_across);
-    task.cell.right = divide_up((column + 1) * across, layout->cells_across);
+    task.cell.top = ceil_div(row * down, layout->cells_down);
+    task.cell.bottom = ceil_div((row + 1) * down, layout->cells_down);
+    task.cell.left = ceil_div(column * across, layout->cells_across);
+    task.cell.right = ceil_div((column + 1) * across, layout->cells_across);
 
     int64_t step = layout->regions * job->slots, class_step = down * across * step;
     if (layout->runs_per_bin) {
@@ -130,7 +130,7 @@ OPH_INLINE void mark_region(const Task *task, int64_t region, uint64_t *restrict
  * elements a pixel. Free `marks` afterwards; it is NULL if memory ran out. */
 static Patch patch_of(const Task *task, int64_t pitch) {
     int64_t height = task->job->layout.height;
-    int64_t words = divide_up(task->job->layout.width, WORD_COLUMNS);
+    int64_t words = ceil_div(task->job->layout.width, WORD_COLUMNS);
     Patch patch = {.marks = calloc(height * (words + 1), sizeof(uint64_t)), .words = words};
     if (!patch.marks) return patch;
     patch.row_offsets = (int64_t *)patch.marks + height * words;
@@ -167,11 +167,11 @@ static Patch patch_of(const Task *task, int64_t pitch) {
  * beyond a handful of tasks that is done only where a chunk reads every pixel many times. */
 static int64_t count_chunks(const Job *job, int64_t tasks, int64_t cell_bins) {
     const Layout *layout = &job->layout;
-    int64_t regions = divide_up(layout->regions, layout->images);
-    int64_t plenty = smaller(divide_up(32, tasks), regions);
+    int64_t regions = ceil_div(layout->regions, layout->images);
+    int64_t plenty = smaller(ceil_div(32, tasks), regions);
     if (!job->packs) return plenty;
     int64_t affordable = regions * cell_bins / (4 * layout->height * layout->width);
-    return smaller(plenty, larger(affordable, divide_up(4, tasks)));
+    return smaller(plenty, larger(affordable, ceil_div(4, tasks)));
 }
 
 /* order: the regions, image by image. starts: where each image begins in it, and the end.
@@ -189,13 +189,13 @@ OPH_EXPORT int pool_regions(int64_t operation, const int64_t *fields, const int6
     memcpy(&job.layout, fields, sizeof job.layout);
     const Layout *layout = &job.layout;
     int64_t cells = layout->cells_down * layout->cells_across;
-    int64_t bins = layout->bins_down * layout->bins_across, cell_bins = divide_up(bins, cells);
+    int64_t bins = layout->bins_down * layout->bins_across, cell_bins = ceil_div(bins, cells);
     int64_t channels = layout->classes * layout->class_channels;
 
     /* Packing needs channels to fill a vector, and some bins to repay the setting up. */
     job.packs = layout->class_channels * layout->element_bytes >= OPH_VECTOR_BYTES
                 && layout->regions * cell_bins >= 8 * layout->images;
-    job.blocks = divide_up(layout->class_channels * layout->element_bytes, BLOCK_BYTES);
+    job.blocks = ceil_div(layout->class_channels * layout->element_bytes, BLOCK_BYTES);
     int64_t tasks = layout->images * cells * layout->classes * job.blocks;
     int64_t work = 8 * layout->regions * channels * bins;
     job.chunks = grad ? 1 : count_chunks(&job, tasks, cell_bins);

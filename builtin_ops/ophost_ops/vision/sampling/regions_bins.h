@@ -129,7 +129,7 @@ OPH_INLINE void NAMED(each_bin)(const Task *task, View view, Tile tile, int oper
 /* This and the next turn a variable into a constant, for which the loops are then compiled. */
 OPH_INLINE void NAMED(each_unit)(const Task *task, View view, Tile tile, int operation) {
     for (;;) {
-        int64_t units = divide_up(view.channels, UNIT_CHANNELS);
+        int64_t units = ceil_div(view.channels, UNIT_CHANNELS);
         if (units == 1) NAMED(each_bin)(task, view, tile, operation, 1);
         else if (units == 2) NAMED(each_bin)(task, view, tile, operation, 2);
         else if (units == 3) NAMED(each_bin)(task, view, tile, operation, 3);

@@ -122,7 +122,7 @@ static void TYPED(each_tile)(const Task *task, const View *view) {
 
 static int TYPED(run_packed)(const Task *task, View view) {
     real *planes = view.map;
-    view.pitch = divide_up(view.channels, LANES) * LANES;
+    view.pitch = ceil_div(view.channels, LANES) * LANES;
     Patch patch = patch_of(task, view.pitch);
     if (!patch.marks) return OPH_NO_MEMORY;
     void *allocation;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../../common/loops.h"
 #include "../../common/transpose.h"
 
 /* A body is included once with `real` as float and once as double. TYPED(f) is then f_float. */
@@ -33,10 +34,6 @@
 #endif
 
 enum { LINE_BYTES = 64 };
-
-OPH_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
-OPH_INLINE int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
-OPH_INLINE int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 /* Uninitialised memory that starts on a cache line, or NULL. Free `*allocation` afterwards.
  * aligned_alloc would do, but is several times slower, and a task calls this. */

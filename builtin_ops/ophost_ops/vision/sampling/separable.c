@@ -46,7 +46,7 @@ OPH_EXPORT int resample_planes(const void *data, void *out, int64_t element_byte
     Job job = {axis_of(height, new_height, y_table, y_weights),
                axis_of(width, new_width, x_table, x_weights), data, out, planes * new_height, 0};
     int64_t work = planes * (height * width + new_height * new_width);
-    int64_t affordable = divide_up(TASK_ELEMENTS, work / job.rows);
+    int64_t affordable = ceil_div(TASK_ELEMENTS, work / job.rows);
     int single = element_bytes == sizeof(float);
     oph_task run;
     if (new_height > height) {
@@ -57,5 +57,5 @@ OPH_EXPORT int resample_planes(const void *data, void *out, int64_t element_byte
         job.task_rows = job.rows >= 8 * GROUP ? GROUP : smaller(affordable, GROUP);
         run = single ? height_first_float : height_first_double;
     }
-    return oph_parallel_for(run, &job, divide_up(job.rows, job.task_rows), work);
+    return oph_parallel_for(run, &job, ceil_div(job.rows, job.task_rows), work);
 }

@@ -55,7 +55,7 @@ static void TYPED(resample_height)(Axis y, int64_t first, int64_t count, const r
 
 /* `space` has room for (x.from + x.to) * smaller(count, GROUP) elements. */
 static void TYPED(resample_width)(Axis x, int64_t count, const real *rows, real *to, real *space) {
-    int64_t pitch = smaller(count, GROUP), group = divide_up(count, divide_up(count, GROUP));
+    int64_t pitch = smaller(count, GROUP), group = ceil_div(count, ceil_div(count, GROUP));
     real *columns = space, *sums = space + x.from * pitch;
     for (int64_t row = 0; row < count; row += group) {
         int64_t size = smaller(group, count - row);

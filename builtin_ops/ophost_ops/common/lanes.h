@@ -1,10 +1,13 @@
-/* Moves between the lanes of vectors. matmul.h includes this once per type. */
+/* Moves between the lanes of vectors. Include it once per type, with REAL, REAL_BYTES, LANES,
+ * VECTOR and TYPED(name) defined. EACH_LANE and SHUFFLE then serve that type. */
+#include "loops.h"
 
 typedef OPH_VECTOR(REAL) VECTOR;
 
 #define EACH_2(f, x, i) f(i, x), f(i + 1, x)
 #define EACH_4(f, x, i) EACH_2(f, x, i), EACH_2(f, x, i + 2)
 #define EACH_8(f, x, i) EACH_4(f, x, i), EACH_4(f, x, i + 4)
+#undef EACH_LANE
 #if LANES == 2
 #define EACH_LANE(f, x) EACH_2(f, x, 0)
 #elif LANES == 4
@@ -76,11 +79,6 @@ OPH_INLINE REAL TYPED(vector_sum)(VECTOR v) {
     return v[0] + v[1];
 }
 
-#undef EACH_2
-#undef EACH_4
-#undef EACH_8
-#undef EACH_LANE
-#undef SHUFFLE
 #undef GROUP
 #undef ZIP
 #undef EVEN_RUNS
