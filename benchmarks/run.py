@@ -61,7 +61,7 @@ def measure(keys, pythons, rounds):
     return best, sorted(differing)
 
 
-def _figure(number):
+def figure(number):
     return np.format_float_positional(number, precision=3, fractional=False, trim="-")
 
 
@@ -70,7 +70,7 @@ def calls_table(rows, best):
     yield ["µs a call", *forms]
     for row in rows:
         times = best[row.key]
-        yield [row.label, *(_figure(times[f] * 1e6) if f in times else "none" for f in forms)]
+        yield [row.label, *(figure(times[f] * 1e6) if f in times else "none" for f in forms)]
 
 
 def operators_table(rows, best):
@@ -86,8 +86,8 @@ def operators_table(rows, best):
         versus = ["none", ""]
         if peer:
             ratios.append(times[peer] / own)
-            versus = [f"{_figure(times[peer] * scale)} {peer}", f"{ratios[-1]:.2f}"]
-        yield [row.label, row.work, _figure(own * scale), *versus, share]
+            versus = [f"{figure(times[peer] * scale)} {peer}", f"{ratios[-1]:.2f}"]
+        yield [row.label, row.work, figure(own * scale), *versus, share]
     if ratios:
         yield ["**Geometric mean**", "", "", "", f"**{statistics.geometric_mean(ratios):.2f}**", ""]
 
@@ -99,8 +99,8 @@ def bridge_table(rows, best):
         yield [
             row.label,
             row.work,
-            _figure(own * 1e3),
-            _figure(theirs * 1e3),
+            figure(own * 1e3),
+            figure(theirs * 1e3),
             f"{theirs / own:.2f}",
         ]
 

@@ -14,7 +14,7 @@ _NO_CPU_KERNEL_IN_MXNET = ("fft", "count_sketch", "gelu")
 
 
 @functools.cache
-def _load(library):
+def load_library(library):
     mx = importlib.import_module(library.lower())
 
     class Double(mx.operator.CustomOp):
@@ -40,7 +40,7 @@ def _chain(namespace, x):
     return x
 
 
-def _comparable(row, arrays):
+def comparable(row, arrays):
     """Leave out what is unspecified, or what MXNet is known to get wrong."""
     if row.op == "box_nms":
         return [arrays[0][:, 1][arrays[0][:, 1] > 0]]
@@ -77,7 +77,7 @@ def _network(mx, row, folder):
 def forms(row, library, folder):
     if library == "MXNet" and row.op in _NO_CPU_KERNEL_IN_MXNET:
         return
-    mx = _load(library)
+    mx = load_library(library)
     if row.op == "network":
         yield library, *_network(mx, row, folder)
         return
@@ -118,6 +118,6 @@ def forms(row, library, folder):
     def to_arrays(result):
         outputs = result if isinstance(result, list) else [result]
         arrays = [np.array(x.asnumpy()) for x in (*outputs, *(array.grad for array in wrt))]
-        return _comparable(row, arrays)
+        return comparable(row, arrays)
 
     yield library, run_and_wait if library == "MXNet" else run, to_arrays

@@ -26,7 +26,7 @@ class _Function(torch.autograd.Function):
         return torch.from_numpy(grad.numpy() * 2)
 
 
-def _chain(op):
+def chain_of(op):
     def run(params, x):
         for _ in range(CHAIN):
             x = op(x)
@@ -91,12 +91,12 @@ _FASTER_CHANNELS_LAST = ("Convolution",)
 
 def forms(row, library, folder):
     if row.group == "calls":
-        yield "torch.library.custom_op", *_form(row, _chain(_custom_op), False)
-        yield "autograd.Function", *_form(row, _chain(_Function.apply), False)
+        yield "torch.library.custom_op", *timed_form(row, chain_of(_custom_op), False)
+        yield "autograd.Function", *timed_form(row, chain_of(_Function.apply), False)
     elif row.op == "network":
         yield library, *_network(row, folder)
     elif row.op in OPS:
-        yield library, *_form(row, OPS[row.op], not row.wrt)
+        yield library, *timed_form(row, OPS[row.op], not row.wrt)
 
 
 def _network(row, folder):
@@ -141,7 +141,7 @@ def _network(row, folder):
     return run, lambda outputs: [x.detach().numpy() for x in outputs]
 
 
-def _form(row, op, inference):
+def timed_form(row, op, inference):
     inputs = [torch.from_numpy(x) for x in row.inputs()]
     if row.op in _FASTER_CHANNELS_LAST:
         inputs = [x.to(memory_format=torch.channels_last) if x.ndim == 4 else x for x in inputs]

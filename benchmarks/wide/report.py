@@ -2,7 +2,7 @@
 
 import statistics
 
-from run import _figure as figure
+from run import figure
 from wide.processes import WITHOUT_PLUGINS
 
 WORST = 40

@@ -47,7 +47,7 @@ def check_op(op: Any, sample: Sample | None = None) -> None:
 
 def check_samples(op: Any, samples: Sequence[Sample], is_whole: bool = True) -> None:
     """If these are all that the operator is checked on, one must be a call that it accepts."""
-    operator = _resolve(op)
+    operator = resolve_operator(op)
     if is_whole and all(sample.raises for sample in samples):
         lack = "only samples that it refuses" if samples else "no samples"
         raise CheckError(f"{operator.name} has {lack}, so nothing was checked. Pass a Sample.")
@@ -66,10 +66,10 @@ def check_samples(op: Any, samples: Sequence[Sample], is_whole: bool = True) -> 
 
 
 def samples_of(op: Any) -> list[Sample]:
-    return list(_resolve(op).cls.samples(np.random.default_rng(0)))
+    return list(resolve_operator(op).cls.samples(np.random.default_rng(0)))
 
 
-def _resolve(op: Any) -> ResolvedOperator:
+def resolve_operator(op: Any) -> ResolvedOperator:
     host = current_host()
     if isinstance(op, str):
         return host._resolve_op_type(op)

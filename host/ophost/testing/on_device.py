@@ -8,7 +8,7 @@ import numpy as np
 from ophost.contract.sample import Sample
 from ophost.dispatch.invoke import invoke
 from ophost.runtime.context import Context
-from ophost.testing.check import _resolve
+from ophost.testing.check import resolve_operator
 from ophost.testing.subject import Subject, failure, upload
 
 _CAUSE = "the device's code differs from the CPU's"
@@ -21,7 +21,7 @@ def check_on_device(
 
     The sample's float inputs are cast to each of `dtypes` in turn.
     """
-    operator = _resolve(op)
+    operator = resolve_operator(op)
     if sample.raises:
         try:
             with ctx:

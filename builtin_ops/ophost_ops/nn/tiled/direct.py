@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ophost import Array, Call, Shape
+from ophost_ops.common.counts import ceil_div
 from ophost_ops.common.window import Window
 from ophost_ops.nn.tiled.library import (
     LIBRARY,
     SPARE,
     WIDEST_PANEL,
-    ceil_div,
     even_block,
     rooms,
     table,

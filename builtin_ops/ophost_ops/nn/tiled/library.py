@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ophost import Array, Call, CLibrary, get_num_threads
+from ophost_ops.common.counts import ceil_div
 
 LIBRARY = CLibrary(Path(__file__).with_name("convolve.c"))
 SPARE = 16  # the widest vector, and a cache line, in floats
@@ -32,10 +33,6 @@ def neutral_terms(channels: int, dtype: type = np.float32) -> Array:
 
 def table(*numbers: int) -> Array:
     return np.array(numbers, np.int64)
-
-
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
 
 
 def rounded_up(count: int, multiple: int = SPARE) -> int:

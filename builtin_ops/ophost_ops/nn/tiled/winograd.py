@@ -3,6 +3,7 @@
 import math
 
 from ophost import Array, Call
+from ophost_ops.common.counts import ceil_div
 from ophost_ops.common.window import Window
 from ophost_ops.nn.tiled.direct import Layer
 from ophost_ops.nn.tiled.library import (
@@ -10,7 +11,6 @@ from ophost_ops.nn.tiled.library import (
     SPARE,
     WIDEST_PANEL,
     buffer,
-    ceil_div,
     even_block,
     rooms,
     rounded_up,

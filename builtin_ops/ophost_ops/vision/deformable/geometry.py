@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ophost import Array, DType, Shape
+from ophost_ops.common.counts import ceil_div
 from ophost_ops.common.window import Window
 
 _STRIP = 96  # the most positions in a block of columns: a multiple of every panel's width
@@ -37,7 +38,7 @@ class Bands:
             return cls([], [])
         most = max(_BAND_POINTS // points_per_position, 4 * _STRIP)
         run = max(most // positions, 1)
-        count = _ceil_div(positions, _ceil_div(positions, most) * _STRIP) * _STRIP
+        count = ceil_div(positions, ceil_div(positions, most) * _STRIP) * _STRIP
         return cls(
             [slice(first, min(first + run, images)) for first in range(0, images, run)],
             [(start, min(count, positions - start)) for start in range(0, positions, count)],
@@ -59,7 +60,7 @@ class Geometry:
         self.taps, self.pixels, self.deformable_groups = taps, height * width, deformable_groups
 
         chunk = next((size for size in _CHUNKS if size * taps <= _CHUNK_ROWS), _CHUNKS[-1])
-        chunks = _ceil_div(channels, chunk)
+        chunks = ceil_div(channels, chunk)
         self._window, self.per_group, self.chunk = window, per_group, chunk
         self.block = per_group if per_group % chunk else chunk
         self.slots = chunks + deformable_groups - 1
@@ -67,9 +68,9 @@ class Geometry:
         # The data's parts disregard the batch, so an image's gradient is the same in any batch.
         samples = positions * taps * min(chunk, channels + 8)  # a point costs about 8 channels
         worthwhile = min(samples // _PART_SAMPLES, positions * taps // self.pixels)
-        self.data_parts = max(min(_ceil_div(_DATA_TASKS, chunks), worthwhile), 1)
+        self.data_parts = max(min(ceil_div(_DATA_TASKS, chunks), worthwhile), 1)
         worthwhile = images * samples // _PART_SAMPLES
-        self.weight_parts = max(min(_ceil_div(_WEIGHT_TASKS, chunks), worthwhile), 1)
+        self.weight_parts = max(min(ceil_div(_WEIGHT_TASKS, chunks), worthwhile), 1)
 
         self.forward_bands = Bands.over(images, positions, deformable_groups * taps)
         self.backward_bands = Bands.over(images, positions, self.slots * taps)
@@ -90,7 +91,3 @@ class Geometry:
         taps = np.indices(window.kernel, np.float64).reshape(2, -1) * dilate - pad
         positions = np.indices(window.out, np.float64).reshape(2, -1) * stride
         return np.concatenate([taps, positions], axis=1)
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
