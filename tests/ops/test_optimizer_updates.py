@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from ophost import nd
+from ophost import ParameterError, nd
 from training_pass import assert_all_close, assert_same_bits_on_any_threads, noise
 
 COMMON = {"lr": 0.1, "wd": 0.2, "rescale_grad": 1.5, "clip_gradient": 0.8}
@@ -85,3 +85,31 @@ def test_threads_do_not_change_the_bits(rule, states, params):
 def test_clipping_keeps_nan(clip, expected):
     out = nd.sgd_update(np.zeros(3), np.array([3, -np.inf, np.nan]), lr=1, clip_gradient=clip)
     np.testing.assert_array_equal(out, [*expected, np.nan])
+
+
+@pytest.mark.parametrize("rule, states, params", [RULES[0], RULES[1], RULES[3]])
+@pytest.mark.parametrize("dtype, tolerance", [("float16", 1e-3), ("float32", 1e-6), ("d", 1e-14)])
+@pytest.mark.parametrize("height, width", [(3, 0), (9, 1), (700, 19), (5, 4099)])
+def test_a_lazy_update_changes_only_the_listed_rows(
+    rule, states, params, dtype, tolerance, height, width
+):
+    inputs = [each.reshape(height, width) for each in inputs_for(height * width, states, dtype)]
+    rows = np.arange(1, height, 2)
+    weight, _, *others = (nd.array(each, dtype=dtype) for each in inputs)
+    grad = nd.sparse.row_sparse_array((inputs[1][rows], rows), shape=(height, width), dtype=dtype)
+    getattr(nd, f"{rule.__name__}_update")(weight, grad, *others, out=weight, **COMMON, **params)
+    expected = [each.astype(float) for each in (inputs[0], *inputs[2:])]
+    for table, part in zip(expected, rule(*(x[rows].astype(float) for x in inputs)), strict=True):
+        table[rows] = part
+    assert_all_close([each.asnumpy() for each in (weight, *others)], expected, tolerance)
+
+
+def test_each_call_has_its_own_numbers():
+    weight, grad = nd.zeros(1), nd.ones(1)
+    for lr in (1.0, 2.0, 4, "8", np.float32(16), 1.0):
+        assert nd.sgd_update(weight, grad, lr=lr).asscalar() == -float(lr)
+    assert nd.sgd_update(weight, grad, lr=3.0, rescale_grad=2.0).asscalar() == -6
+    with pytest.raises(ParameterError, match="lr should be"):
+        nd.sgd_update(weight, grad, lr="fast")
+    with pytest.raises(ParameterError, match="lazy_update should be"):
+        nd.sgd_update(weight, grad, lr=1.0, lazy_update=7)

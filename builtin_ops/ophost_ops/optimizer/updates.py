@@ -1,27 +1,17 @@
 """One step of an optimizer, as a single pass over the weight, its gradient and its states."""
 
 from collections.abc import Iterator
+from enum import IntEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 
-from ophost import (
-    FLOATS,
-    Array,
-    ArrayOp,
-    Call,
-    Param,
-    Sample,
-    ShapeError,
-    kernel,
-    parallel_for,
-    register,
-)
+from ophost import FLOATS, Array, ArrayOp, Call, CLibrary, Param, Sample, ShapeError, register
 
-_BLOCK = 4096
-
-Numbers = tuple[float, ...]
-Arrays = tuple[Array, ...]
+_LIBRARIES = {
+    size: CLibrary(Path(__file__).with_name(f"steps_float{8 * size}.c")) for size in (4, 8)
+}
 
 LearningRate = Annotated[float, Param("The learning rate.", runtime=True)]
 Momentum = Annotated[float, Param("The share of `mom` that each step keeps.", runtime=True)]
@@ -34,129 +24,16 @@ Epsilon = Annotated[float, Param("Keeps the divisor away from zero.", runtime=Tr
 Lazy = Annotated[bool, Param("Change only the rows that a row-sparse gradient stores.")]
 
 
-def _in_blocks(rule: Any) -> Any:
-    """A kernel that applies `rule` to every block of the arrays: weight, grad, out and states."""
+class Rule(IntEnum):
+    """The formulas of steps.h."""
 
-    @kernel
-    def whole(arrays: Arrays, numbers: Numbers) -> None:
-        size = arrays[0].size
-        parallel_for(rule, -(-size // _BLOCK), (arrays, numbers), work=size)
-
-    return whole
-
-
-@kernel(inline=True)
-def _weight_and_grad(block: int, arrays: Arrays) -> tuple[Array, Array]:
-    """A block of the output, holding the old weight to be updated in place, and its gradient."""
-    start = block * _BLOCK
-    old, new = arrays[0][start:], arrays[2][start : start + _BLOCK]
-    # A rule that read `old` and wrote `new` would not vectorise in the usual case, `out=weight`.
-    if old.ctypes.data != new.ctypes.data:
-        for i in range(len(new)):
-            new[i] = old[i]
-    return new, arrays[1][start:]
-
-
-@kernel(inline=True)
-def _limit(like: Array, clip: float) -> Any:
-    return like.dtype.type(clip if clip >= 0 else np.inf)
-
-
-@kernel(inline=True)
-def _clip(value: float, limit: float) -> float:
-    """Written so that NaN stays NaN."""
-    value = limit if value > limit else value
-    return -limit if value < -limit else value
-
-
-@kernel(inline=True)
-def _common(like: Array, numbers: Numbers) -> Any:
-    """The four numbers that every rule starts with, in the weight's dtype."""
-    real = like.dtype.type
-    return real(numbers[0]), real(numbers[1]), real(numbers[2]), _limit(like, numbers[3])
-
-
-@kernel(fastmath={"contract"})
-def _sgd(block: int, arrays: Arrays, numbers: Numbers) -> None:
-    w, g = _weight_and_grad(block, arrays)
-    lr, wd, rescale, limit = _common(w, numbers)
-    for i in range(len(w)):
-        w[i] -= lr * (_clip(rescale * g[i], limit) + wd * w[i])
-
-
-@kernel(fastmath={"contract"})
-def _sgd_mom(block: int, arrays: Arrays, numbers: Numbers) -> None:
-    w, g = _weight_and_grad(block, arrays)
-    lr, wd, rescale, limit = _common(w, numbers)
-    mom, momentum = arrays[3][block * _BLOCK :], w.dtype.type(numbers[4])
-    for i in range(len(w)):
-        velocity = momentum * mom[i] - lr * (_clip(rescale * g[i], limit) + wd * w[i])
-        w[i] += velocity
-        mom[i] = velocity
-
-
-@kernel(fastmath={"contract"})
-def _nag_mom(block: int, arrays: Arrays, numbers: Numbers) -> None:
-    w, g = _weight_and_grad(block, arrays)
-    lr, wd, rescale, limit = _common(w, numbers)
-    mom, momentum = arrays[3][block * _BLOCK :], w.dtype.type(numbers[4])
-    for i in range(len(w)):
-        step = lr * (_clip(rescale * g[i], limit) + wd * w[i])
-        velocity = momentum * mom[i] - step
-        w[i] += momentum * velocity - step
-        mom[i] = velocity
-
-
-@kernel(inline=True)
-def _shares(like: Array, kept: float) -> Any:
-    """The weights of the old and of the new value in a moving average."""
-    return like.dtype.type(kept), like.dtype.type(1 - kept)
-
-
-@kernel(fastmath={"contract"})
-def _adam(block: int, arrays: Arrays, numbers: Numbers) -> None:
-    w, g = _weight_and_grad(block, arrays)
-    lr, wd, rescale, limit = _common(w, numbers)
-    mean, var = arrays[3][block * _BLOCK :], arrays[4][block * _BLOCK :]
-    epsilon = w.dtype.type(numbers[6])
-    (old1, new1), (old2, new2) = _shares(w, numbers[4]), _shares(w, numbers[5])
-    for i in range(len(w)):
-        slope = _clip(rescale * g[i] + wd * w[i], limit)
-        first, second = old1 * mean[i] + new1 * slope, old2 * var[i] + new2 * slope * slope
-        w[i] -= lr * first / (np.sqrt(second) + epsilon)
-        mean[i], var[i] = first, second
-
-
-@kernel(fastmath={"contract"})
-def _rmsprop(block: int, arrays: Arrays, numbers: Numbers) -> None:
-    w, g = _weight_and_grad(block, arrays)
-    lr, wd, rescale, limit = _common(w, numbers)
-    n, (old, new) = arrays[3][block * _BLOCK :], _shares(w, numbers[4])
-    epsilon, weight_limit = w.dtype.type(numbers[5]), _limit(w, numbers[6])
-    for i in range(len(w)):
-        slope = _clip(rescale * g[i] + wd * w[i], limit)
-        square = old * n[i] + new * slope * slope
-        w[i] = _clip(w[i] - lr * slope / np.sqrt(square + epsilon), weight_limit)
-        n[i] = square
-
-
-@kernel(fastmath={"contract"})
-def _adagrad(block: int, arrays: Arrays, numbers: Numbers) -> None:
-    w, g = _weight_and_grad(block, arrays)
-    lr, wd, rescale, limit = _common(w, numbers)
-    history, epsilon = arrays[3][block * _BLOCK :], w.dtype.type(numbers[4])
-    for i in range(len(w)):
-        slope = _clip(rescale * g[i], limit)
-        total = history[i] + slope * slope
-        w[i] -= lr * (slope / np.sqrt(total + epsilon) + wd * w[i])
-        history[i] = total
+    SGD, SGD_MOM, NAG_MOM, ADAM, RMSPROP, ADAGRAD = range(6)
 
 
 class _Update(ArrayOp):
-    """A subclass names its kernel, and the fields that this takes after the common four."""
+    """A subclass names its rule, and gives the numbers that this takes after the common four."""
 
-    _step: Any
-    _own_fields: tuple[str, ...] = ()
+    _rule: Rule
 
     arguments = ("weight", "grad")
     non_differentiable = ("weight", "grad")
@@ -173,13 +50,28 @@ class _Update(ArrayOp):
         _, outputs, states = super().infer_type(in_type)
         return outputs * 2, outputs, states
 
+    def _own_numbers(self) -> tuple[float, float, float, float]:
+        """Epsilon, the share of each state that a step keeps, and the limit of the weight."""
+        return 0.0, 0.0, 0.0, -1.0
+
     def forward(self, weight: Array, grad: Array, *states: Array, call: Call) -> Array:
         return self.apply(weight, grad, call.output(), *states)
 
-    def apply(self, weight: Array, grad: Array, out: Array, *states: Array) -> Array:
-        names = ("lr", "wd", "rescale_grad", "clip_gradient", *self._own_fields)
-        numbers = tuple([getattr(self, name) for name in names])
-        self._step(tuple([array.ravel() for array in (weight, grad, out, *states)]), numbers)
+    def apply(
+        self: Any, weight: Array, grad: Array, out: Array, *states: Array, rows: Array | None = None
+    ) -> Array:
+        """Fill `out`, which may be `weight`, and update the states. All are float32 or float64.
+
+        With `rows`, distinct int64 positions on the first axis, `grad` has only those rows of the
+        gradient, and no others are written.
+        """
+        first, second = (*states, None, None)[:2]
+        size = grad.size
+        width = size if rows is None else size // (len(rows) or 1)
+        _LIBRARIES[out.itemsize].step(
+            self._rule, weight, grad, out, first, second, rows, size, width,
+            self.lr, self.wd, self.rescale_grad, self.clip_gradient, *self._own_numbers(),
+        )  # fmt: skip
         return out
 
     @classmethod
@@ -187,7 +79,8 @@ class _Update(ArrayOp):
         weight, grad = rng.normal(size=(2, 3, 5))
         states = list(rng.uniform(size=(len(cls.auxiliary_states), 3, 5)))
         numbers = {"lr": 0.1, "wd": 0.2, "rescale_grad": 1.5, "clip_gradient": 0.7}
-        numbers |= dict.fromkeys(cls._own_fields, 0.6)
+        floats = [name for name, field in cls.fields().items() if field.kind is float]
+        numbers = dict.fromkeys(floats, 0.6) | numbers
         yield Sample("defaults", [weight, grad, *states], {"lr": 0.1})
         yield Sample("every number", [weight, grad, *states], numbers)
         yield Sample("shapes differ", [weight, grad.T, *states], numbers, raises=ShapeError)
@@ -209,7 +102,7 @@ class SgdUpdate(_Update):
     rescale_grad: Rescale = 1.0
     clip_gradient: Clip = -1.0
     lazy_update: Lazy = True
-    _step = _in_blocks(_sgd)
+    _rule = Rule.SGD
 
 
 class _MomentumUpdate(_Update):
@@ -219,7 +112,9 @@ class _MomentumUpdate(_Update):
     rescale_grad: Rescale = 1.0
     clip_gradient: Clip = -1.0
     auxiliary_states = ("mom",)
-    _own_fields = ("momentum",)
+
+    def _own_numbers(self) -> tuple[float, float, float, float]:
+        return 0.0, self.momentum, 0.0, -1.0
 
 
 @register("sgd_mom_update")
@@ -236,7 +131,7 @@ class SgdMomUpdate(_MomentumUpdate):
     """
 
     lazy_update: Lazy = True
-    _step = _in_blocks(_sgd_mom)
+    _rule = Rule.SGD_MOM
 
 
 @register("nag_mom_update")
@@ -251,7 +146,7 @@ class NagMomUpdate(_MomentumUpdate):
     ([4.5], [-3.0])
     """
 
-    _step = _in_blocks(_nag_mom)
+    _rule = Rule.NAG_MOM
 
 
 @register("adam_update")
@@ -277,8 +172,10 @@ class AdamUpdate(_Update):
     clip_gradient: Clip = -1.0
     lazy_update: Lazy = True
     auxiliary_states = ("mean", "var")
-    _own_fields = ("beta1", "beta2", "epsilon")
-    _step = _in_blocks(_adam)
+    _rule = Rule.ADAM
+
+    def _own_numbers(self) -> tuple[float, float, float, float]:
+        return self.epsilon, self.beta1, self.beta2, -1.0
 
 
 @register("rmsprop_update")
@@ -304,8 +201,10 @@ class RmspropUpdate(_Update):
         float, Param("The largest magnitude of the result. Negative for no limit.", runtime=True)
     ] = -1.0
     auxiliary_states = ("n",)
-    _own_fields = ("gamma1", "epsilon", "clip_weights")
-    _step = _in_blocks(_rmsprop)
+    _rule = Rule.RMSPROP
+
+    def _own_numbers(self) -> tuple[float, float, float, float]:
+        return self.epsilon, self.gamma1, 0.0, self.clip_weights
 
 
 @register("_sparse_adagrad_update", aliases=["adagrad_update"])
@@ -328,5 +227,7 @@ class AdagradUpdate(_Update):
     clip_gradient: Clip = -1.0
     lazy_update: Lazy = True
     auxiliary_states = ("history",)
-    _own_fields = ("epsilon",)
-    _step = _in_blocks(_adagrad)
+    _rule = Rule.ADAGRAD
+
+    def _own_numbers(self) -> tuple[float, float, float, float]:
+        return self.epsilon, 0.0, 0.0, -1.0

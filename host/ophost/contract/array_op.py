@@ -202,11 +202,12 @@ class ArrayOp(CustomOpProp):
     def _with_values(self, values: Mapping[str, Any]) -> Self:
         """A copy whose run-time fields have one call's values."""
         fields, copy = self.fields(), object.__new__(type(self))
-        state = vars(copy)
-        state.update(vars(self))
+        state = {**vars(self), **values}
         state["_given"] = state["_given"] | values
         for name, value in values.items():
-            state[name] = fields[name].parse(value)
+            if type(value) is not fields[name].free_type:
+                state[name] = fields[name].parse(value)
+        object.__setattr__(copy, "__dict__", state)
         return copy
 
     @classmethod

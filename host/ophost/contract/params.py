@@ -174,6 +174,8 @@ class Field:
         self.name, self.default = name, default
         self._parse = _parser(self.kind)
         self._bounded = self.param.min is not None or self.param.max is not None
+        #: The type, if there is one, of which `parse` returns every value as it is.
+        self.free_type = float if self.kind is float and not self._bounded else None
 
     def parse(self, value: Any) -> Any:
         try:

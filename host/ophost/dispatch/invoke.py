@@ -84,20 +84,28 @@ def _look_up(
 
     None if there is an array among the parameters, which must be arranged first.
     """
-    for value in params.values():
-        if isinstance(value, (NDArray, ndarray)):
-            return None
-    calls = operator.host._calls
-    values = {name: params[name] for name in operator.runtime_fields & params.keys()}
+    is_quick = inputs and quick[-1] is not None and is_plain(params.values())
+    if not is_quick and any(isinstance(value, (NDArray, ndarray)) for value in params.values()):
+        return None
+    calls, fixed = operator.host._calls, params.copy()
+    values = {name: fixed.pop(name) for name in operator.runtime_fields if name in params}
+    # A learning rate changes at every step, so a call is also filed without such values.
+    general = (*quick[:-1], quick_key(fixed), *values) if is_quick and values else ()
+    similar = calls.get(general)
     try:
-        specs = [array._spec for array in inputs]
-        plan = plan_for(operator, specs, params, absent, current_context())
+        if similar is None:
+            specs = [array._spec for array in inputs]
+            plan = plan_for(operator, specs, params, absent, current_context())
+        else:
+            plan = similar[0]
         found = plan, plan.start(values) if plan.is_stateless else None, values
     except Exception as error:
         blame(error, operator.name, "the constructor or the inference")
         raise
-    if inputs and quick[-1] is not None and is_plain(list(params.values())):
+    if is_quick:
         remember(calls, tuple(quick), found)
+    if general and similar is None and not plan.prop.runtime_sets_storage:
+        remember(calls, general, found)
     return found
 
 

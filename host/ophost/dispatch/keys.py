@@ -1,10 +1,12 @@
 """Cache keys for parameters.
 
 A host's `_plans` has the plans, under exact keys. Its `_calls` is a short cut to them, under keys
-that are quicker to make, for calls that are repeated with the very same parameters.
+that are quicker to make, for calls that are repeated with the very same parameters, or
+with others only in run-time fields.
 """
 
 import marshal
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ import numpy as np
 from ophost.contract.params import as_text
 
 _MOST_ENTRIES = 4096
-_PLAIN = (int, float, str, bool, type(None))
+_PLAIN = {int, float, str, bool, type(None)}
 _TOLD_BY_TEXT = (np.generic, np.dtype, bytes, range, set)
 
 
@@ -24,9 +26,13 @@ def quick_key(params: dict[str, Any]) -> bytes | None:
         return None
 
 
-def is_plain(value: Any) -> bool:
-    kind = type(value)
-    return all(map(is_plain, value)) if kind is tuple or kind is list else kind in _PLAIN
+def is_plain(values: Iterable[Any]) -> bool:
+    """Whether there are only Python's own numbers, text and None, or tuples and lists of such."""
+    for value in values:
+        kind = type(value)
+        if kind not in _PLAIN and not (kind in (tuple, list) and is_plain(value)):
+            return False
+    return True
 
 
 def exact_key(params: dict[str, Any], runtime: frozenset[str]) -> list[Any]:
