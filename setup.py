@@ -12,4 +12,10 @@ extensions = build["c_extensions"]("ophost.runtime", "host/ophost/runtime/pool.c
 for source in sorted(Path("builtin_ops").rglob("*.c")):
     extensions += build["c_extensions"](".".join(source.parts[1:-1]), source)
 
-setup(ext_modules=extensions, cmdclass={"build_ext": build["parallel_build_ext"]()})
+setup(
+    ext_modules=extensions,
+    cmdclass={
+        "build_ext": build["parallel_build_ext"](),
+        "bdist_wheel": build["any_python_wheel"](),
+    },
+)

@@ -6,6 +6,7 @@ This module imports nothing else of ophost, so that a build can run it, or a cop
 import copy
 import os
 import platform
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from setuptools import Extension
 
 INCLUDE_DIR = Path(__file__).parent / "include"
+_HEADER = INCLUDE_DIR / "ophost.h"
 
 _AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mbmi2"]
 _AVX512 = [*_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
@@ -46,14 +48,16 @@ def c_extensions(package: str, source: str | Path, variants: bool = True) -> lis
 
     source = Path(source)
     root = source.parents[package.count(".")]  # a header may be anywhere in the top package
-    headers = [*sorted(root.rglob("*.h")), INCLUDE_DIR / "ophost.h"]
+    headers = [*sorted(root.rglob("*.h")), _HEADER]
+    # A universal2 Python would compile for both architectures, but a variant's flags fit only one.
+    architecture = ["-arch", platform.machine()] if sys.platform == "darwin" else []
     return [
         Extension(
             f"{package}._{source.stem}_{variant}",
             [str(source)],
             depends=[str(header) for header in headers],
-            extra_compile_args=compiler_flags(variant),
-            extra_link_args=["-pthread", "-lm"],
+            extra_compile_args=[*compiler_flags(variant), *architecture],
+            extra_link_args=["-pthread", "-lm", *architecture],
             py_limited_api=True,  # plain C libraries, which serve any Python
         )
         for variant in (variant_flags() if variants else ["baseline"])
@@ -68,6 +72,13 @@ def parallel_build_ext() -> type:
         def finalize_options(self) -> None:
             super().finalize_options()
             self.parallel = self.parallel or os.cpu_count()
+
+        def get_ext_filename(self, fullname: str) -> str:
+            # `CLibrary` looks for this suffix. Python's own varies, from 3.15 and without the GIL.
+            extension = self.ext_map.get(fullname)
+            if extension and str(_HEADER) in extension.depends:
+                return f"{Path(*fullname.split('.'))}.abi3.so"
+            return super().get_ext_filename(fullname)
 
         def build_extension(self, extension: "Extension") -> None:
             # A folder for each, since the variants of a source share their object file's name.
