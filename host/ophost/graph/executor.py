@@ -85,8 +85,17 @@ class Executor:
         if not self._handles:
             program = self._first_program
             specs = [program.specs[slot] for slot in program.graph.head_slots]
-            self._handles = [make_array([]) if s is None else binding.new_array(s) for s in specs]
+            self._handles = [
+                self._unplanned_output(index) if spec is None else binding.new_array(spec)
+                for index, spec in enumerate(specs)
+            ]
         return self._handles
+
+    def _unplanned_output(self, index: int) -> NDArray:
+        """Zeros for what follows a data-dependent shape, with 0 for each unknown extent."""
+        given = {name: array.shape for name, array in self.arg_dict.items()}
+        shape = self._symbol.infer_shape_partial(**given)[1][index]
+        return make_array(np.zeros(shape or (0,), np.float32))
 
     @property
     def output_dict(self) -> dict[str, NDArray]:

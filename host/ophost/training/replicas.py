@@ -101,12 +101,14 @@ class Replicas:
         ]
 
     def backward(self, out_grads: Sequence[Any] | None) -> None:
-        for each, rows in zip(self.active, self.slices, strict=True):
-            heads = out_grads
-            if out_grads is not None and len(self.execs) > 1:
-                pairs = zip(out_grads, self._output_axes, strict=False)
-                heads = [_part(grad, axis, rows).as_in_context(each._ctx) for grad, axis in pairs]
-            each.backward(heads)
+        if out_grads is None or len(self.execs) == 1:
+            for each in self.active:
+                each.backward(out_grads)
+            return
+        outputs = zip(out_grads, self.outputs(merge=False), self._output_axes, strict=False)
+        by_output = [_split_like(grad, parts, axis) for grad, parts, axis in outputs]
+        for number, each in enumerate(self.active):
+            each.backward([parts[number].as_in_context(each._ctx) for parts in by_output])
 
     def average_states(self) -> None:
         """Make the auxiliary states agree, which each context has moved by its own rows."""
@@ -155,6 +157,18 @@ def _part(array: Any, axis: int, rows: slice) -> Any:
     if axis < 0:
         return array
     return array[rows] if axis == 0 else array[(slice(None),) * axis + (rows,)]
+
+
+def _split_like(grad: Any, parts: Sequence[NDArray], axis: int) -> list[Any]:
+    """Undo `_joined`. An output need not have one row for each example, so its parts decide."""
+    if axis < 0 or len(parts) == 1:
+        return [grad] * len(parts)
+    ends = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
+    if grad.shape[axis : axis + 1] != (ends[-1],):
+        raise ShapeError(
+            f"the head gradient should have {ends[-1]} along axis {axis}, but is {grad.shape}"
+        )
+    return [_part(grad, axis, slice(*pair)) for pair in itertools.pairwise(ends)]
 
 
 def _joined(parts: Sequence[NDArray], axis: int) -> NDArray:
