@@ -164,7 +164,8 @@ static int run_job(oph_task task, void *closure, int64_t count, int64_t work) {
 /* A forked child has none of the workers, and perhaps half of another thread's job. */
 static void reset_after_fork(void) {
     for (int i = 0; i < MOST_SHARES; i++) job.shares[i].units = 0;
-    workers = sleepers = 0;
+    workers = 0;
+    sleepers = 0;
     atomic_flag_clear(&busy);
     pthread_mutex_init(&lock, NULL);
     pthread_cond_init(&wake, NULL);
