@@ -14,6 +14,7 @@ import numpy as np
 
 IS_CHECK = "--check" in sys.argv
 TABLES = (100, 1000) if IS_CHECK else (10_000, 10_000_000)
+SECONDS = 0.15  # for each row
 BATCH, WIDTH, RATE = 1024, 16, 0.01
 # The matrix's rows, columns and values in each row, and the width of the dense operand.
 PRODUCTS = [(1024, 100_000, 100, 1), (1024, 100_000, 100, 16), (4096, 4096, 40, 64)]
@@ -140,8 +141,8 @@ def report(library, name, run, prepare=tuple):
         print(f"{name:64} {library.total(run(*prepare())):12.2f}")
         return
     run(*prepare())
-    samples, deadline = [], time.perf_counter() + 0.5
-    while len(samples) < 7 or time.perf_counter() < deadline:
+    samples, deadline = [], time.perf_counter() + SECONDS
+    while len(samples) < 5 or time.perf_counter() < deadline:
         arguments = prepare()
         start = time.perf_counter()
         run(*arguments)
@@ -154,7 +155,7 @@ def report_product(library, sizes, transposed):
     run, matrix = library.product(dense, transposed), library.matrix(parts, sizes[:2])
     name = "csr {}x{}, {} a row, by {} columns".format(*sizes)
     report(library, f"{name}{', transposed' * transposed}", run, lambda: [matrix])
-    if transposed:  # ophost checks a matrix and sorts its columns only once
+    if transposed:  # ophost checks a matrix and ranks its columns only once
         report(library, f"{name}, transposed, new", run, lambda: [library.matrix(parts, sizes[:2])])
 
 

@@ -22,11 +22,79 @@ def test_products_of_every_width(variant, dtype):
     matrix = whole_numbers(rng, (19, 23), 0.2, dtype)
     csr = stored(matrix, "csr")
     with ophost.instruction_set(variant):
-        for width in (0, 1, 2, 3, 4, 5, 7, 8, 9, 16, 33, 64, 127, 255):
+        for width in (0, 1, 2, 3, 4, 5, 7, 8, 9, 16, 32, 33, 64, 127, 255):
             for transposed, dense in ((False, matrix), (True, matrix.T)):
                 table = whole_numbers(rng, (dense.shape[1], width), dtype=dtype)
                 found = nd.dot(csr, table, transpose_a=transposed).asnumpy()
                 assert_array_equal(found, dense @ table, strict=True)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize("columns", [1, 63, 64, 65, 200, 9000, 2**40])
+def test_a_transposed_product_stores_the_columns_that_occur(columns, threads):
+    rng = np.random.default_rng(4)
+    occurring = np.unique([0, columns - 1, *rng.integers(0, columns, 150)])
+    matrix, table = whole_numbers(rng, (7, len(occurring)), 0.6), whole_numbers(rng, (7, 3))
+    matrix[3], matrix[6] = 0, 1
+    packed = stored(matrix, "csr")
+    parts = packed.data, occurring[packed.indices.asnumpy()], packed.indptr
+    csr, before = nd.sparse.csr_matrix(parts, (7, columns)), ophost.get_num_threads()
+    try:
+        for count in (threads, 3):  # the second call finds what the first one kept
+            ophost.set_num_threads(count)
+            found = nd.dot(csr, table, transpose_a=True)
+            assert_array_equal(found.indices.asnumpy(), occurring)
+            assert_array_equal(found.data.asnumpy(), matrix.T @ table)
+    finally:
+        ophost.set_num_threads(before)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "int32"])
+@pytest.mark.parametrize(
+    "id_type, ids",
+    [
+        ("float32", [np.nan, 1e30, 2.9, -np.inf, 5]),
+        ("float64", [-0.5, np.inf, 2, np.nan, 2.0**63]),
+        ("float16", [-1, 9, 2.5, 0, np.inf]),
+        ("int32", [-(2**31), 2**31 - 1, 2, 0, 4]),
+        ("int64", [-(2**63), 2**63 - 1, 2, 0, 2**32]),
+        ("uint8", [0, 255, 2, 0, 5]),
+    ],
+)
+def test_ids_of_any_type_take_the_nearest_row(id_type, ids, dtype):
+    ids = nd.array(np.array(ids, id_type), dtype=id_type)
+    table = nd.array(np.arange(5)[:, None], dtype=dtype)
+    table.attach_grad(stype="row_sparse")
+    with autograd.record():
+        found = nd.contrib.SparseEmbedding(ids, table, input_dim=5, output_dim=1)
+    found.backward(nd.array([[1], [2], [4], [8], [16]], dtype=dtype))
+    assert found.asnumpy().ravel().tolist() == [0, 4, 2, 0, 4]
+    assert table.grad.indices.asnumpy().tolist() == [0, 2, 4]
+    assert table.grad.data.asnumpy().ravel().tolist() == [9, 4, 18]
+
+
+@pytest.mark.parametrize("place, column", [(0, -1), (9, 50), (10, -1), (19, 50), (29, 50), (5, 4)])
+def test_one_faulty_column_in_long_rows_is_refused(place, column):
+    columns = np.tile(np.arange(10), 3)
+    columns[place] = column
+    csr = nd.sparse.csr_matrix((np.ones(30), columns, [0, 0, 10, 20, 20, 30, 30]), (6, 50))
+    with pytest.raises(ophost.SparseFormatError, match="csr index error"):
+        nd.dot(csr, np.ones((6, 1)), transpose_a=True)
+
+
+def test_check_op_finds_a_malformed_result_that_was_trusted():
+    class Reversed:
+        def infer_storage_type(self, in_stype):
+            return in_stype, in_stype, []
+
+        def forward_sparse(self, data, *, call):
+            values, rows = call.dense(data.data)[::-1].copy(), data.indices[::-1].copy()
+            return ophost.RowSparse(values, rows, data.shape).trusted()
+
+    with ophost.Host() as host:
+        host.register(ophost.Kernel("erf", Reversed, stypes=["row_sparse"]))
+        with pytest.raises(ophost.testing.CheckError, match="row_sparse index error"):
+            ophost.testing.check_op("erf")
 
 
 def test_large_products_do_not_depend_on_the_threads():

@@ -1,31 +1,15 @@
 """Products of a CSR matrix and a dense or row-sparse array."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ophost import Array, Call, Csr, RowSparse
 from ophost_ops.sparse.base import dense, sparse_kernel
-from ophost_ops.sparse.rows import Groups, grouped, sum_rows
+from ophost_ops.sparse.rows import sum_rows
+from ophost_ops.sparse.transposed import transposed_product
 from ophost_ops.tensor.base import silently
-
-
-class _Columns(NamedTuple):
-    """A matrix's positions, column by column."""
-
-    groups: Groups
-    rows: Array  # of each position in `groups.order`
-
-
-def _columns(matrix: Csr) -> _Columns:
-    groups = grouped(matrix.indices, matrix.shape[1])
-    return _Columns(groups, matrix.positions()[0].take(groups.order))
-
-
-def _owners(matrix: Csr) -> Array:
-    starts = matrix.derived(_columns).groups.starts
-    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
 
 
 def _stored_rows(table: Array | RowSparse, picks: Array) -> tuple[Array, Array]:
@@ -46,11 +30,7 @@ def _product(call: Call, matrix: Csr, table: Array | RowSparse, is_transposed: b
         return sum_rows(call, values, matrix.indptr, picks, matrix.data)
     if isinstance(table, RowSparse):  # whose missing rows bring no row to the result
         matrix, table = matrix if table.is_full else matrix.take(table.indices), table.data
-    groups, rows = matrix.derived(_columns)
-    is_scattered = math.prod(table.shape[1:]) < 4 and len(rows) < 8 * len(groups.keys)
-    owners = matrix.derived(_owners) if is_scattered else None
-    sums = sum_rows(call, table, groups.starts, rows, matrix.data, groups.order, owners)
-    return RowSparse(sums, groups.keys, (matrix.shape[1], *table.shape[1:]))
+    return transposed_product(call, matrix, table)
 
 
 def _as_dense(array: Any) -> Array:

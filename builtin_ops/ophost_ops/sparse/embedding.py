@@ -18,22 +18,9 @@ from ophost import (
     parallel_for,
     register,
 )
-from ophost_ops.sparse.rows import gather, grouped, sum_rows, widened
+from ophost_ops.sparse.rows import gather, look_up, rows_of, sum_by_id, widened
 
 _BLOCK = 8192  # roughly the elements that one task writes
-
-
-@kernel(inline=True)
-def _row_of(id_: float, rows: int) -> int:
-    """Compared as a float, since NaN and huge values have no integer."""
-    number = np.float64(id_)
-    return 0 if not number > 0 else rows - 1 if number >= rows else int(number)
-
-
-@kernel
-def _fill_rows(ids: Array, rows: int, out: Array) -> None:
-    for i in range(len(ids)):
-        out[i] = _row_of(ids[i], rows)
 
 
 @kernel
@@ -42,7 +29,7 @@ def _sum_block(
 ) -> None:
     table[block << shift : (block + 1) << shift].fill(0)
     for i in order[bounds[block] : bounds[block + 1]]:
-        source, target = values[i], table[_row_of(ids[i], len(table))]
+        source, target = values[i], table[ids[i]]
         for j in range(len(target)):
             target[j] += source[j]
 
@@ -61,11 +48,11 @@ def _sum_rows(ids: Array, values: Array, table: Array) -> None:
     # Entry `b + 1` starts as the beginning of block `b` in `order`, and advances to its end.
     bounds, order = np.zeros(blocks + 2, np.intp), np.empty(len(ids), np.intp)
     for i in range(len(ids)):
-        bounds[(_row_of(ids[i], rows) >> shift) + 2] += 1
+        bounds[(ids[i] >> shift) + 2] += 1
     for block in range(blocks):
         bounds[block + 2] += bounds[block + 1]
     for i in range(len(ids)):
-        entry = (_row_of(ids[i], rows) >> shift) + 1
+        entry = (ids[i] >> shift) + 1
         order[bounds[entry]] = i
         bounds[entry] += 1
     arguments = (ids, values, table, order, bounds, shift)
@@ -101,27 +88,21 @@ class _Lookup(ArrayOp):
         is_sparse = self.sparse_grad or inputs[1] == "row_sparse"
         return [], [], [], ["default", "row_sparse" if is_sparse else "default"], []
 
-    def _rows(self, data: Array) -> Array:
-        rows = np.empty(data.size, np.int64)
-        _fill_rows(widened(data).ravel(), self.input_dim, rows)
-        return rows
-
     def forward(self, data: Array, weight: Array, *, call: Call) -> Array:
-        return gather(weight, self._rows(data), call.output())
+        return look_up(weight, data, call.output())
 
     def forward_sparse(self, data: Array, weight: RowSparse, *, call: Call) -> Array:
-        return gather(weight.data, weight.find(self._rows(data)), call.output())
+        return gather(weight.data, weight.find(rows_of(data, self.input_dim)), call.output())
 
     def backward_sparse(self, grad: Array, data: Array, *, call: Call) -> Any:
-        rows, starts, order = grouped(self._rows(data), self.input_dim)
-        sums = sum_rows(call, grad.reshape(-1, self.output_dim), starts, order)
-        return None, RowSparse(sums, rows, (self.input_dim, self.output_dim))
+        sums, rows = sum_by_id(call, grad, data, self.input_dim)
+        return None, RowSparse(sums, rows, (self.input_dim, self.output_dim)).trusted()
 
     def backward(self, grad: Array, data: Array, *, call: Call) -> Any:
         d_weight, values = call.gradient(1), widened(grad).reshape(-1, self.output_dim)
         is_wide = values.dtype == d_weight.dtype
         sums = d_weight if is_wide else call.scratch(d_weight.shape, values.dtype)
-        _sum_rows(widened(data).ravel(), values, sums)
+        _sum_rows(rows_of(data, self.input_dim), values, sums)
         if not is_wide:
             with np.errstate(over="ignore"):
                 d_weight[...] = sums

@@ -1,4 +1,4 @@
-/* Moves and sums the rows of a table. Every index has been checked by the caller.
+/* Moves and sums the rows of a table. Every index but an id has been checked by the caller.
  * Arrays are contiguous and do not overlap. Any count may be 0. No allocation, no state. */
 #include <string.h>
 
@@ -9,8 +9,11 @@ enum {
     AHEAD = 12,           /* how many rows ahead to fetch */
     CACHED = 1 << 19,     /* bytes of a table that are likely to be near already */
     TASK_BYTES = 1 << 15, /* roughly what one task reads */
+    MOVED = 8,            /* bytes that count as one operation: a small batch stays on one core */
     MOST_DIGIT_BITS = 11,
 };
+
+enum { IDS_INT32, IDS_INT64, IDS_FLOAT32, IDS_FLOAT64 }; /* a `kind` of ids */
 
 OPH_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
@@ -39,6 +42,8 @@ static int move_block(void *closure, int64_t block) {
             memset(packed, 0, job.row_bytes);
         else if (job.is_scatter)
             memcpy(job.table + job.rows[i] * job.row_bytes, packed, job.row_bytes);
+        else if (job.row_bytes == LINE) /* for which a call of memcpy costs more than the copy */
+            memcpy(packed, job.table + job.rows[i] * LINE, LINE);
         else
             memcpy(packed, job.table + job.rows[i] * job.row_bytes, job.row_bytes);
     }
@@ -49,7 +54,7 @@ static int move(Move job) {
     if (!job.row_bytes) return OPH_OK;
     job.height = TASK_BYTES / (job.row_bytes + LINE) + 1;
     int64_t blocks = (job.count + job.height - 1) / job.height;
-    return oph_parallel_for(move_block, &job, blocks, job.count * (job.row_bytes + LINE));
+    return oph_parallel_for(move_block, &job, blocks, job.count * (job.row_bytes + LINE) / MOVED);
 }
 
 /* packed[i] = table[rows[i]], or zeros where rows[i] is negative. */
@@ -104,7 +109,7 @@ OPH_EXPORT int64_t group_keys(const int64_t *keys, int64_t count, int64_t bound,
 }
 
 typedef struct {
-    const int64_t *starts, *picks, *order, *owners;
+    const int64_t *starts, *picks, *order;
     const void *weights;
     const char *table;
     char *out;
@@ -122,16 +127,56 @@ typedef struct {
 
 /* out[i] is the sum of weight(k) * table[picks[k]], for k from starts[i] to starts[i + 1].
  * weight(k) is weights[order[k]], weights[k] without `order`, and 1 without `weights`.
- * `owners`, which needs `order` and may be null, has the i of each k.
  * One task computes each sum, so no result depends on the threads. */
 OPH_EXPORT int sum_rows(const int64_t *starts, const int64_t *picks, const void *weights,
-                        const int64_t *order, const int64_t *owners, const void *table, void *out,
-                        int64_t count, int64_t table_rows, int64_t width, int64_t element_bytes) {
+                        const int64_t *order, const void *table, void *out, int64_t count,
+                        int64_t table_rows, int64_t width, int64_t element_bytes) {
     if (!count || !width) return OPH_OK;
-    Sums job = {starts, picks, order, owners, weights, table, out, count, width * element_bytes};
+    Sums job = {starts, picks, order, weights, table, out, count, width * element_bytes};
     int64_t bytes = (starts[count] + count) * (job.row_bytes + 16);
     job.height = 4 * TASK_BYTES / (bytes / count) + 1;
     job.is_far = table_rows * job.row_bytes > CACHED;
     oph_task task = element_bytes == sizeof(float) ? sum_block_float : sum_block_double;
-    return oph_parallel_for(task, &job, (count + job.height - 1) / job.height, bytes / 2);
+    return oph_parallel_for(task, &job, (count + job.height - 1) / job.height, weights ? bytes / 2 : bytes / MOVED);
+}
+
+/* An id out of range takes the nearest row, and NaN takes the first. */
+#define CLIP(type)                                                            \
+    for (int64_t i = 0; i < count; i++) {                                     \
+        type id = ((const type *)ids)[i];                                     \
+        int64_t row = !(id > 0) ? 0 : id < (type)LARGE ? (int64_t)id : bound; \
+        rows[i] = smaller(row, bound - 1);                                    \
+    }
+
+/* rows[i] is the row that ids[i] names, in a table of `bound` rows. */
+OPH_EXPORT void rows_of_ids(const void *ids, int64_t kind, int64_t count, int64_t bound,
+                            int64_t *rows) {
+    static const int64_t LARGE = INT64_MAX;
+    if (kind == IDS_INT32)
+        for (int64_t i = 0; i < count; i++) {
+            int64_t id = ((const int32_t *)ids)[i];
+            rows[i] = smaller(id < 0 ? 0 : id, bound - 1);
+        }
+    else if (kind == IDS_INT64) CLIP(int64_t)
+    else if (kind == IDS_FLOAT32) CLIP(float)
+    else CLIP(double)
+}
+
+/* out[i] = table[the row of ids[i]]. `scratch` has `count` elements. */
+OPH_EXPORT int look_up(const void *ids, int64_t kind, int64_t count, int64_t bound,
+                       const void *table, void *out, int64_t row_bytes, int64_t *scratch) {
+    rows_of_ids(ids, kind, count, bound, scratch);
+    return gather_rows(table, scratch, out, count, row_bytes);
+}
+
+/* Lists the rows that the ids name in `rows`, ascending, and returns their number. out[r] is the
+ * sum, in their order, of the values whose id names rows[r]. `scratch` has 7 * count + 1 elements. */
+OPH_EXPORT int64_t sum_by_id(const void *ids, int64_t kind, int64_t count, int64_t bound,
+                             const void *values, int64_t *rows, void *out, int64_t width,
+                             int64_t element_bytes, int64_t *scratch) {
+    int64_t *keys = scratch + 4 * count, *order = keys + count, *starts = order + count;
+    rows_of_ids(ids, kind, count, bound, keys);
+    int64_t groups = group_keys(keys, count, bound, order, rows, starts, scratch);
+    sum_rows(starts, order, NULL, NULL, values, out, groups, count, width, element_bytes);
+    return groups;
 }

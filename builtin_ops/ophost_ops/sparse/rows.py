@@ -1,4 +1,4 @@
-"""Moves and sums of a table's rows, on the host's threads. Every index given is in range."""
+"""Moves and sums of a table's rows, on the host's threads. Only ids may be out of range."""
 
 import math
 from pathlib import Path
@@ -9,6 +9,7 @@ import numpy as np
 from ophost import Array, Call, CLibrary
 
 _LIBRARY = CLibrary(Path(__file__).with_name("rows.c"))
+_ID_KINDS = {np.dtype(name): kind for kind, name in enumerate(["i4", "i8", "f4", "f8"])}
 
 
 def new_rows(call: Call, count: int, row_shape: tuple[int, ...], dtype: Any) -> Array:
@@ -65,12 +66,8 @@ def sum_rows(
     picks: Array,
     weights: Array | None = None,
     order: Array | None = None,
-    owners: Array | None = None,
 ) -> Array:
-    """Sum `weights[order[k]] * table[picks[k]]` over each run of `k` between two `starts`.
-
-    `owners`, the run of each `k`, makes very short runs of narrow rows quicker.
-    """
+    """Sum `weights[order[k]] * table[picks[k]]` over each run of `k` between two `starts`."""
     if table.dtype == np.float16:
         wide = None if weights is None else widened(weights)
         with np.errstate(over="ignore"):
@@ -86,5 +83,40 @@ def sum_rows(
         return sums.astype(table.dtype).reshape(count, *row_shape)
     out = new_rows(call, count, row_shape, table.dtype)
     sizes = count, len(table), math.prod(row_shape), table.itemsize
-    _LIBRARY.sum_rows(starts, picks, weights, order, owners, table, out, *sizes)
+    _LIBRARY.sum_rows(starts, picks, weights, order, table, out, *sizes)
     return out
+
+
+def _described(ids: Array) -> tuple[Array, int, int]:
+    """The ids in a dtype that the C reads, its number for that, and their count."""
+    kind = _ID_KINDS.get(ids.dtype)
+    return _described(ids.astype(np.float64)) if kind is None else (ids, kind, ids.size)
+
+
+def rows_of(ids: Array, bound: int) -> Array:
+    """The row that each id names. One out of range takes the nearest, and NaN the first."""
+    rows = np.empty(ids.size, np.int64)
+    _LIBRARY.rows_of_ids(*_described(ids), bound, rows)
+    return rows
+
+
+def look_up(table: Array, ids: Array, out: Array) -> Array:
+    """`gather` for the rows of a matrix that the ids name."""
+    (bound, width), scratch = table.shape, np.empty(ids.size, np.int64)
+    _LIBRARY.look_up(*_described(ids), bound, table, out, width * table.itemsize, scratch)
+    return out
+
+
+def sum_by_id(call: Call, values: Array, ids: Array, bound: int) -> tuple[Array, Array]:
+    """The sum of each id's vector in `values` for each row that is named, and those rows."""
+    count, width = ids.size, values.shape[-1]
+    if values.dtype.char not in "fd":
+        rows, starts, order = grouped(rows_of(ids, bound), bound)
+        return sum_rows(call, values.reshape(count, width), starts, order), rows
+    most = min(count, bound)
+    sums, rows = call.scratch((most, width), values.dtype), np.empty(most + 1, np.int64)
+    scratch = np.empty(7 * count + 1, np.int64)
+    found = _LIBRARY.sum_by_id(
+        *_described(ids), bound, values, rows, sums, width, values.itemsize, scratch
+    )
+    return sums[:found], rows[:found]

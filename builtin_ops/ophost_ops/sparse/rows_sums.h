@@ -59,24 +59,11 @@ OPH_INLINE void TYPED(sum_tiles)(const Sums job, int64_t first, int64_t end) {
         TYPED(short_vector)(job, first, end, smaller(at, job.row_bytes - 16));
 }
 
-/* For sums of few terms, where the end of each would be a mispredicted branch. */
-OPH_INLINE void TYPED(add_terms)(const Sums job, int64_t first, int64_t end, int64_t width) {
-    const REAL *table = (const REAL *)job.table, *weights = job.weights;
-    REAL *out = (REAL *)job.out;
-    memset(out + first * width, 0, (end - first) * job.row_bytes);
-    for (int64_t k = job.starts[first], stop = job.starts[end]; k < stop; k++)
-        for (int64_t j = 0; j < width; j++)
-            out[job.owners[k] * width + j] += weights[job.order[k]] * table[job.picks[k] * width + j];
-}
-
 static int TYPED(sum_block)(void *closure, int64_t block) {
     const Sums job = *(Sums *)closure;
     int64_t first = block * job.height, end = smaller(first + job.height, job.count);
-    int64_t width = job.row_bytes / sizeof(REAL);
-    /* In each copy of the loops, the compiler knows the width or where a weight is. */
-    if (job.owners && width == 1) TYPED(add_terms)(job, first, end, 1);
-    else if (job.owners) TYPED(add_terms)(job, first, end, width);
-    else if (!job.weights) TYPED(sum_tiles)(job, first, end);
+    /* In each copy of the loops, the compiler knows where a weight is. */
+    if (!job.weights) TYPED(sum_tiles)(job, first, end);
     else if (!job.order) TYPED(sum_tiles)(job, first, end);
     else TYPED(sum_tiles)(job, first, end);
     return OPH_OK;

@@ -45,9 +45,11 @@ class BaseSparseNDArray(NDArray):
     def _unchecked(self) -> SparseData:
         self._storage.wait()
         contents: _Contents = self._storage.sparse
-        matrix, count = contents.matrix, len(contents.value.data)
+        matrix = contents.matrix
+        if matrix is None:
+            return contents.value
         # SciPy has index arrays of its own, so they are read again if it has moved the values.
-        if matrix is not None and (matrix.data is not contents.shared or matrix.nnz != count):
+        if matrix.data is not contents.shared or matrix.nnz != len(contents.value.data):
             self._share(Csr.from_scipy(matrix), matrix)
             self._storage.version += 1
         return self._storage.sparse.value  # type: ignore[no-any-return]
@@ -57,7 +59,7 @@ class BaseSparseNDArray(NDArray):
         """The way to the values for all that computes, which so never meets a malformed array."""
         value = self._unchecked
         if value._derived is None:
-            value = self._storage.sparse.value = value._sealed()
+            value = self._storage.sparse.value = value._sealed(copy=False)
         return value
 
     def _share(self, value: SparseData, matrix: Any) -> None:
@@ -177,7 +179,7 @@ class BaseSparseNDArray(NDArray):
             if ((rows < -count) | (rows >= count)).any():
                 raise BoundsError(f"the rows {rows} are not all within the shape {self.shape}")
             rows = rows.astype(np.int64) % max(count, 1)
-        return wrap(self._value.take(rows)._trusted(), self.context)
+        return wrap(self._value.take(rows).trusted(), self.context)
 
     def __reduce__(self) -> tuple[Any, ...]:
         value = self._value.with_data(self._value.data.copy())
@@ -219,7 +221,7 @@ class RowSparseNDArray(BaseSparseNDArray):
         value: Any = self._value
         self._begin_write()
         if not value.is_full:
-            value = RowSparse(value.todense(), np.arange(len(self)), self.shape)._trusted()
+            value = RowSparse(value.todense(), np.arange(len(self)), self.shape).trusted()
             self._storage.sparse = _Contents(value)
         return NDArray(value.data, self._spec.stored_as("default"), Storage())
 
@@ -231,10 +233,14 @@ def wrap(value: SparseData, ctx: Context) -> BaseSparseNDArray:
     """A new array that owns `value`, which is checked when it is first used."""
     if ctx.device_type != "cpu":
         raise DeviceError(f"a sparse array lives on the CPU, not on {ctx}")
-    spec = spec_of(value.shape, value.dtype, ctx, value.stype)
+    return wrap_as(value, spec_of(value.shape, value.dtype, ctx, value.stype))
+
+
+def wrap_as(value: SparseData, spec: Spec, is_writable: bool = True) -> BaseSparseNDArray:
+    """`wrap`, for a value that is known to have this spec."""
     storage = Storage()
     storage.sparse = _Contents(value)
-    return _CLASSES[value.stype](spec, storage)
+    return _CLASSES[spec.stype](spec, storage, is_writable)
 
 
 def zeros_of(spec: Spec) -> NDArray:

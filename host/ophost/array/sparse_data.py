@@ -59,7 +59,7 @@ class SparseData:
     def with_data(self, data: Array) -> Self:
         """One with other values at the same positions."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self), data=data)
+        other.__dict__ = {**self.__dict__, "data": data}
         return other
 
     def find(self, keys: Array) -> Array:
@@ -109,8 +109,8 @@ class SparseData:
         """Raise a `SparseFormatError` for faulty shapes, and with `full_check` faulty indices."""
         raise NotImplementedError
 
-    def _sealed(self) -> Self:
-        """The same, checked, with index arrays that nobody can change."""
+    def _sealed(self, copy: bool = True) -> Self:
+        """The same, checked, with index arrays that nobody can change: copies, or else its own."""
         if self._derived is not None:
             self.check_format(full_check=False)
             return self
@@ -119,12 +119,16 @@ class SparseData:
             index = np.asarray(getattr(self, name))
             if index.dtype.kind not in "iu":
                 raise SparseFormatError(f"{name} should hold integers, but is {index.dtype}")
-            setattr(own, name, index.astype(np.int64))
+            setattr(own, name, index.astype(np.int64, "C", copy=copy))
         own.check_format()
-        return own._trusted()
+        return own.trusted()
 
-    def _trusted(self) -> Self:
-        """Itself, taken to be well formed and to be the only holder of its index arrays."""
+    def trusted(self) -> Self:
+        """Itself, which the host will neither check nor copy the indices of.
+
+        The caller vouches that it is well formed, with contiguous int64 index arrays that nothing
+        writes to from now on.
+        """
         for name in self._index_names:
             getattr(self, name).setflags(write=False)
         self._derived = {}
@@ -144,12 +148,12 @@ class RowSparse(SparseData):
 
     @classmethod
     def zeros(cls, shape: Shape, dtype: Any) -> Self:
-        return cls(np.zeros((0, *shape[1:]), dtype), np.zeros(0, np.int64), shape)._trusted()
+        return cls(np.zeros((0, *shape[1:]), dtype), np.zeros(0, np.int64), shape).trusted()
 
     @classmethod
     def from_dense(cls, dense: Array) -> Self:
         rows = np.flatnonzero(dense.any(axis=tuple(range(1, dense.ndim))))
-        return cls(dense[rows], rows, dense.shape)._trusted()
+        return cls(dense[rows], rows, dense.shape).trusted()
 
     def keys(self) -> Array:
         return self.indices
@@ -203,12 +207,12 @@ class Csr(SparseData):
         _check_matrix(shape)
         with allocating(f"the row pointers of a csr array of shape {shape}"):
             pointers = np.zeros(shape[0] + 1, np.int64)
-        return cls(np.zeros(0, dtype), np.zeros(0, np.int64), pointers, shape)._trusted()
+        return cls(np.zeros(0, dtype), np.zeros(0, np.int64), pointers, shape).trusted()
 
     @classmethod
     def from_dense(cls, dense: Array) -> Self:
         nothing, keys = cls.zeros(dense.shape, dense.dtype), np.flatnonzero(dense != 0)
-        return nothing.with_keys(keys, dense.reshape(-1)[keys])._trusted()
+        return nothing.with_keys(keys, dense.reshape(-1)[keys]).trusted()
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> Self:
@@ -221,11 +225,11 @@ class Csr(SparseData):
         own = cls(data, indices, indptr.astype(np.int64), matrix.shape)
         own.check_format(full_check=False)
         own._check_pointers()
-        if own._has_columns_in_range() and not own._has_ascending_columns():
+        if not own._has_ascending_columns() and own._are_in_range(indices):
             matrix = own.with_data(data.copy()).toscipy()
             matrix.sum_duplicates()
             own = cls(matrix.data, matrix.indices, matrix.indptr, matrix.shape)
-        return own._sealed()
+        return own._sealed(copy=False)
 
     def toscipy(self) -> Any:
         """A `scipy.sparse.csr_matrix` on the very `data`, with index arrays of its own."""
@@ -274,7 +278,7 @@ class Csr(SparseData):
         if not full_check:
             return
         self._check_pointers()
-        if not (self._has_columns_in_range() and self._has_ascending_columns()):
+        if not (self._has_ascending_columns() and self._are_in_range(self._outermost_columns())):
             raise SparseFormatError(
                 "csr index error: each row's indices should be in ascending order without repeats, "
                 f"non-negative and less than the {shape[1]} columns, but are {columns}"
@@ -288,14 +292,19 @@ class Csr(SparseData):
                 f"number of indices ({count}), but is {pointers}"
             )
 
-    def _has_columns_in_range(self) -> bool:
-        columns = self.indices
+    def _outermost_columns(self) -> Array:
+        """Those on either side of each row's start and end, which bound all that ascend between."""
+        if len(self.indices) <= 2 * len(self.indptr):
+            return self.indices
+        return self.indices.take(np.concatenate([self.indptr, self.indptr - 1]), mode="clip")
+
+    def _are_in_range(self, columns: Array) -> bool:
         return not len(columns) or bool(columns.min() >= 0 and columns.max() < self.shape[1])
 
     def _has_ascending_columns(self) -> bool:
-        is_fine = np.ones(len(self.indices) + 1, bool)
+        is_fine = np.empty(len(self.indices) + 1, bool)
         np.greater(self.indices[1:], self.indices[:-1], out=is_fine[1:-1])
-        is_fine[self.indptr] = True  # a new row may start anywhere
+        is_fine[self.indptr] = True  # a new row may start anywhere. This sets both ends too
         return bool(is_fine.all())
 
 

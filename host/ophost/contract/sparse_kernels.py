@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ophost.array.ndarray import NDArray, read_only_view
-from ophost.array.sparse import BaseSparseNDArray, converted, wrap, zeros_of
+from ophost.array.sparse import BaseSparseNDArray, converted, wrap, wrap_as, zeros_of
 from ophost.array.sparse_data import SparseData
 from ophost.array.spec import Spec, spec_of
 from ophost.array.storage import Storage
@@ -66,16 +66,17 @@ class ArrayKernel:
     def forward(
         self,
         op: Any,
-        inputs: list[NDArray],
+        inputs: Sequence[NDArray],
         is_train: bool,
         keep: bool,
-        out: list[NDArray],
+        out: Sequence[NDArray],
         specs: list[Any],
     ) -> list[NDArray]:
         dense = self._dense
-        arrays = [_lent(array) for array in inputs[: dense.arguments]]
-        for state in inputs[dense.arguments :]:
-            if state.stype != "default":
+        arrays = [*map(_lent, inputs[: dense.arguments])]
+        states = inputs[dense.arguments :]
+        for state in states:
+            if state._spec.stype != "default":
                 raise ContractError("infer_storage_type should make an ArrayOp's states default")
             arrays.append(state._for_writing())
         for position in dense._gaps:
@@ -90,27 +91,39 @@ class ArrayKernel:
         if len(results) != len(specs):
             wanted = ", ".join(dense.names.outputs)
             raise ContractError(f"forward_sparse should return {wanted}, not {len(results)} values")
-        for state in inputs[dense.arguments :]:
+        for state in states:
             state._storage.version += 1
         count = len(results) if keep else dense.visible
         return [self._output(index, results, inputs, out, specs[index]) for index in range(count)]
 
-    def _is_updated_in_place(self, index: int, inputs: list[NDArray], target: NDArray) -> bool:
-        if target.stype != "default":
+    def _is_updated_in_place(self, index: int, inputs: Sequence[NDArray], target: NDArray) -> bool:
+        """Whether the target is one input that may be overwritten, and overlaps no other."""
+        if target._spec.stype != "default":
             return False
         data, overlapping = target._data, []
         for position, array in enumerate(inputs):
-            if array.stype == "default" and np.may_share_memory(array._data, data):
+            if array is target or (
+                array._spec.stype == "default" and np.may_share_memory(array._data, data)
+            ):
                 is_same = array._data is data or array._data.ctypes.data == data.ctypes.data
                 overlapping.append(is_same and position in self._dense._in_place[index])
         return overlapping == [True]
 
     def _output(
-        self, index: int, results: list[Any], inputs: list[NDArray], out: list[NDArray], spec: Any
+        self,
+        index: int,
+        results: list[Any],
+        inputs: Sequence[NDArray],
+        out: Sequence[NDArray],
+        spec: Any,
     ) -> NDArray:
         if isinstance(results[index], SparseData):
             return _accepted(results, index, spec, self._dense.names.outputs[index])
-        if out[index:] and out[index].stype == "default" and results[index] is out[index]._data:
+        if (
+            out[index:]
+            and out[index]._spec.stype == "default"
+            and results[index] is out[index]._data
+        ):
             return out[index]
         return _stored_as(self._dense._accept(index, results, inputs, None), spec)
 
@@ -125,7 +138,7 @@ class ArrayKernel:
         specs: list[Spec],
     ) -> Gradients:
         dense, every = self._dense, inputs + outputs
-        arrays = [_lent(grad) for grad in out_grads[: dense._incoming]]
+        arrays = [*map(_lent, out_grads[: dense._incoming])]
         for where in dense._needs:
             need = None if where is None else every[where]
             arrays.append([*map(_lent, need)] if isinstance(need, list) else _lent(need))
@@ -144,17 +157,19 @@ class ArrayKernel:
         if not isinstance(results[index], SparseData):
             return _stored_as(self._dense._accept_gradient(index, results), spec)._read_only()
         name = self._dense.names.arguments[index]
-        grad = _accepted(results, index, spec, f"the gradient of {name}")
-        if grad.stype != "default":
+        grad = _accepted(results, index, spec, f"the gradient of {name}", is_writable=False)
+        if spec.stype != "default":
             grad._storage.sparse.is_spare = True
-        return grad._read_only()
+        return grad
 
 
 def _stored_as(array: NDArray, spec: Spec | None) -> NDArray:
     return array if spec is None or array.stype == spec.stype else converted(array, spec.stype)
 
 
-def _accepted(results: list[Any], index: int, spec: Spec | None, name: str) -> NDArray:
+def _accepted(
+    results: list[Any], index: int, spec: Spec | None, name: str, is_writable: bool = True
+) -> NDArray:
     """Wrap a sparse result, copying its values unless they are the result's alone."""
     is_unshared = getrefcount(results[index]) == getrefcount(results[index].data) == _HELD_ONCE
     value = results[index]._sealed()
@@ -167,7 +182,10 @@ def _accepted(results: list[Any], index: int, spec: Spec | None, name: str) -> N
     is_unshared &= data.base is None or getrefcount(data.base) == _HELD_ONCE
     if not (is_unshared and data.flags.carray):
         value = value.with_data(data.copy())
-    return _stored_as(wrap(value, spec.ctx), spec)
+    if value.stype == spec.stype:
+        return wrap_as(value, spec, is_writable)
+    array = converted(wrap(value, spec.ctx), spec.stype)
+    return array if is_writable else array._read_only()
 
 
 class ClassicKernel:
@@ -179,10 +197,10 @@ class ClassicKernel:
     def forward(
         self,
         op: Any,
-        inputs: list[NDArray],
+        inputs: Sequence[NDArray],
         is_train: bool,
         keep: bool,
-        out: list[NDArray],
+        out: Sequence[NDArray],
         specs: list[Any],
     ) -> list[NDArray]:
         dense, count = self._dense, self._dense.arguments

@@ -10,8 +10,9 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ophost.array.ndarray import NDArray
 from ophost.array.sparse import RowSparseNDArray, converted
@@ -39,7 +40,17 @@ _AS_IN_THE_DENSE_PLAN = (
     *("kept_arguments", "kept_outputs", "input_stand_ins", "output_stand_ins"),
 )
 _PACKAGE = f"{Path(__file__).parents[1]}/"
+_stype_of = attrgetter("_spec.stype")
 _warned: set[tuple[str, ...]] = set()
+
+
+class _Backward(NamedTuple):
+    """How backward runs, for incoming gradients of some storage types."""
+
+    types: BackwardTypes
+    choice: str
+    converts: bool  # whether any array that it reads is taken in another type than it has
+    specs: list[Spec]  # of the arguments' gradients
 
 
 def with_storage(dense: Plan, specs: Sequence[Spec]) -> Plan:
@@ -58,7 +69,7 @@ class StoragePlan(Plan):
         vars(self).update({name: getattr(dense, name) for name in _AS_IN_THE_DENSE_PLAN})
         self._dense, self._given = dense, [spec.stype for spec in specs]
         self._types = ask_forward(self.prop, self.names, self._given)
-        self._backward_types: dict[tuple[str, ...], tuple[BackwardTypes, str]] = {}
+        self._backwards: dict[tuple[str, ...], _Backward] = {}
         self._kernel: Any = None
         if isinstance(dense, ArrayPlan):
             self._kernel = ArrayKernel(dense)
@@ -88,15 +99,19 @@ class StoragePlan(Plan):
 
     def backward_types(self, out_grads: Stypes) -> tuple[BackwardTypes, str]:
         """The storage types and the choice of kernel, for incoming gradients of these types."""
-        found = self._backward_types.get(key := tuple(out_grads))
+        return self._backward_for(tuple(out_grads))[:2]
+
+    def _backward_for(self, out_grads: tuple[str, ...]) -> _Backward:
+        found = self._backwards.get(out_grads)
         if found is None:
-            given = BackwardTypes(out_grads, self._given, self._types.outputs, [])
+            given = BackwardTypes([*out_grads], self._given, self._types.outputs, [])
             types = ask_backward(self.prop, self.names, *given[:3])
             if self._kernel is None:
                 types = BackwardTypes(*(["default"] * len(group) for group in types))
-            choice = _choice(self._read_by_backward(given), self._read_by_backward(types))
-            found = types, choice if is_dense(types.in_grads) else "sparse"
-            self._backward_types[key] = found
+            read, taken = self._read_by_backward(given), self._read_by_backward(types)
+            choice = _choice(read, taken) if is_dense(types.in_grads) else "sparse"
+            specs = [*map(Spec.stored_as, self.arg_specs, types.in_grads)]
+            found = self._backwards[out_grads] = _Backward(types, choice, read != taken, specs)
         return found
 
     def _read_by_backward(self, types: BackwardTypes) -> Stypes:
@@ -118,6 +133,8 @@ class StoragePlan(Plan):
     ) -> list[NDArray]:
         if self.choice == "dense":
             return self._dense.forward(state, inputs, is_train, keep, out, is_lent)
+        if self.choice == "sparse" and not self._converts:
+            return self._kernel.forward(state, inputs, is_train, keep, out or (), self.out_specs)  # type: ignore[no-any-return]
         arrays, targets = list(inputs), list(out or ())
         if self.choice == "fallback":
             self._check_room()
@@ -206,21 +223,24 @@ class StoragePlan(Plan):
         wanted: Sequence[Any],
         is_train: bool,
     ) -> Gradients:
-        types, choice = self.backward_types([grad._spec.stype for grad in out_grads])
-        pairs = zip(out_grads, types.out_grads, strict=True)
-        out_grads = [self._as(grad, stype, "gradient", "backward") for grad, stype in pairs]
-        arrays, kept = inputs.copy(), [index for index, _ in self.kept_arguments]
-        self._convert_inputs(arrays, types.inputs, kept, "backward")
-        for index, name in self.kept_outputs:
-            outputs[index] = self._as(outputs[index], types.outputs[index], name, "backward")
+        key = tuple(map(_stype_of, out_grads))
+        types, choice, converts, specs = self._backward_for(key)
+        arrays = inputs
+        if converts:
+            pairs = zip(out_grads, types.out_grads, strict=True)
+            out_grads = [self._as(grad, stype, "gradient", "backward") for grad, stype in pairs]
+            arrays, kept = inputs.copy(), [index for index, _ in self.kept_arguments]
+            self._convert_inputs(arrays, types.inputs, kept, "backward")
+            for index, name in self.kept_outputs:
+                outputs[index] = self._as(outputs[index], types.outputs[index], name, "backward")
         if choice == "sparse":
-            specs = [*map(Spec.stored_as, self.arg_specs, types.in_grads)]
             grads = self._kernel.backward(
                 state, out_grads, arrays, outputs, wanted, is_train, specs
             )
         else:
             grads = self._dense.backward(state, out_grads, arrays, outputs, wanted, is_train)
-        self._store_states(arrays, inputs)
+        if converts:
+            self._store_states(arrays, inputs)
         return grads  # type: ignore[no-any-return]
 
 

@@ -31,7 +31,7 @@ def added(first: NDArray, second: NDArray) -> NDArray:
         return queued_sum(first, second, added)
     # Into new memory, as either may also be another array's gradient.
     if type(first) is not NDArray and first.stype == second.stype != "default":
-        result: NDArray = wrap(first._value.plus(second._value)._trusted(), first.context)
+        result: NDArray = wrap(first._value.plus(second._value).trusted(), first.context)
         result._storage.sparse.is_spare = True
     else:
         spec = second._spec.stored_as("default") if type(first) is not NDArray else first._spec
