@@ -237,6 +237,7 @@ def test_nms_of_200000_boxes_needs_memory_only_in_proportion(rng):
     rows[:, 2:] += 4 * np.tile(np.indices((400, 250)).reshape(2, -1).T, 2)
     rows = np.vstack([rows, rows]).astype(np.float32)  # disjoint boxes, each of them twice
     contrib.box_nms(rows[:9])
+    ophost.cpu().empty_cache()  # or the result may take an idle block, which is not traced
     tracemalloc.start()
     try:
         found = contrib.box_nms(rows, valid_thresh=-1)
