@@ -13,11 +13,19 @@ from training_pass import assert_same_bits_on_any_threads, noise, train
 EDGES = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5, 2.0, 1e-42, -1e-42, 1e-20, 95.0, -95.0]
 SIZE = bulk.LARGE + 37
 EXACT = """negative abs relu softsign square reciprocal sqrt rsqrt broadcast_add elemwise_sub
-    elemwise_mul broadcast_div _maximum broadcast_minimum add_n"""
+    elemwise_mul broadcast_div _maximum broadcast_minimum add_n degrees radians sign rint
+    logical_not _logical_and _logical_or _logical_xor _equal _not_equal _greater _lesser_equal _mod"""
+ROUNDED = """log2 log10 cbrt rcbrt sin cos tan arcsin arccos arctan sinh cosh arcsinh arccosh
+    arctanh erfinv gammaln _hypot _power"""
 CALLS = [
     *((name, {}, 0) for name in EXACT.split()),
     *((name, {}, 6e-7) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid")),
     *((f"_{name}_scalar", {"scalar": 0.5}, 0) for name in ("plus", "rminus", "mul", "rdiv")),
+    *((name, {}, 6e-7) for name in ROUNDED.split()),
+    *(("_power_scalar", {"scalar": each}, 6e-7) for each in (-1, 0, 1, 1.5, 2, 3)),
+    ("_rpower_scalar", {"scalar": 2}, 6e-7),
+    ("_rmod_scalar", {"scalar": -2}, 0),
+    ("_logical_and_scalar", {"scalar": np.nan}, 0),
     ("_maximum_scalar", {"scalar": -0.0}, 0),
     ("_div_scalar", {"scalar": 0}, 0),
     ("clip", {"a_min": 0, "a_max": 2}, 0),
@@ -89,8 +97,38 @@ def test_every_declared_elementwise_operator_has_programs():
             count = len(prop.list_arguments())
             fields = [name for name, field in prop.fields().items() if field.param.runtime]
             tree = Tree(prop, tuple(range(count)))
-            formula = Formula(tree, [(3,)] * count, np.dtype(np.float32), fields)
-            assert formula.program and formula.slopes, found.name
+            formula = Formula(tree, [(3,)] * count, np.dtype(np.float64), fields)
+            assert formula.program, found.name
+            # The slope of gammaln is SciPy's digamma.
+            assert formula.slopes or prop.non_differentiable or found.name == "gammaln", found.name
+
+
+def test_a_power_of_one_half_has_the_edges_of_pow():
+    data = np.resize([-np.inf, -0.0, -1, 4], SIZE)
+    assert_identical([nd.power(nd.array(data), 0.5).asnumpy()[:4]], [np.float32([np.inf, 0, np.nan, 2])])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["Linear", "Logistic", "MAE"])
+def test_regression_outputs(name, dtype, monkeypatch):
+    data, label = with_edges(2, dtype).reshape(2, 5, -1)
+
+    def run():
+        return train(operator(f"{name}RegressionOutput"), [data, label], grad_scale=3)
+
+    for found, expected in zip(run(), by_own_code(monkeypatch, run), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=6e-7, atol=1e-10)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_sequence_mask(axis, monkeypatch):
+    data = with_edges(1, np.float32).reshape(9, 15, 243)
+    lengths = np.resize(np.float32([0, 3, 99, np.nan, 1]), data.shape[1 - axis])
+
+    def run():
+        return train(nd.SequenceMask, [data, lengths], use_sequence_length=True, value=-2, axis=axis)
+
+    assert_identical(run(), by_own_code(monkeypatch, run))
 
 
 @pytest.mark.parametrize(

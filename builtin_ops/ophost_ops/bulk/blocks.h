@@ -5,6 +5,7 @@
 
 #include "../common/loops.h"
 #include "../common/real_vector.h"
+#include "functions.h"
 
 enum {
     STRIDE = GANG * LANES,
@@ -14,11 +15,12 @@ enum {
     MOST_ARRAYS = 8,
 };
 
-/* In the order of `PRIMITIVES` in tracing.py. Those from EXP on are for float32 alone. */
+/* In the order of `PRIMITIVES` in tracing.py. */
 enum {
     CONSTANT, FIELD, CALL, COPY, NEGATIVE, ABSOLUTE, SIGN, SQRT, ADD, SUBTRACT, MULTIPLY, DIVIDE,
-    MAXIMUM, MINIMUM, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL, WHERE,
-    EXP, EXPM1, LOG, LOG1P, TANH, ERF,
+    MAXIMUM, MINIMUM, GREATER, GREATER_EQUAL, EQUAL, NOT_EQUAL, WHERE, RINT, FLOOR,
+    EXP, EXPM1, LOG, LOG1P, TANH, ERF, LOG2, LOG10, CBRT, SIN, COS, TAN, ARCSIN, ARCCOS, ARCTAN,
+    SINH, COSH, ARCSINH, ARCCOSH, ARCTANH, ERFINV, GAMMALN, HYPOT, REMAINDER, POWER,
 };
 
 typedef int (*compiled_loop)(int64_t count, const real **arrays, const void *parameters, real *out);
@@ -32,7 +34,7 @@ typedef struct {
 } Step;
 
 /* Then come the extents, each array's strides, the steps and the compiled loops' parameters. */
-typedef struct { int64_t size, rank, arrays, slots, numbers, steps, rest[]; } Program;
+typedef struct { int64_t size, rank, arrays, slots, numbers, steps, cost, rest[]; } Program;
 
 typedef struct {
     const Program *program;
@@ -105,6 +107,36 @@ OPH_INLINE vector truth(bits holds) { return (vector)(holds & (bits)splat(1)); }
 #define Y AT(b.at + u * LANES)
 #define Z AT(c.at + u * LANES)
 #define MAP(value) EACH_GANG(EACH(u, GANG) results[u] = (value))
+/* The same for a function that takes one element at a time, `x` and perhaps `y`. */
+#define EACH_ELEMENT(value)                                                         \
+    for (real *end = to + count; to < end;                                          \
+         to += STRIDE, a.at += a.advance, b.at += b.advance)                        \
+        _Pragma("GCC unroll 1") for (int i = 0; i < STRIDE; i++) {                  \
+            real x = a.at[i], y __attribute__((unused)) = b.at[i];                  \
+            to[i] = (value);                                                        \
+        }                                                                           \
+    break
+
+/* The value that a slot has all through the block, or NaN. */
+OPH_INLINE real only_value(Slot slot, int64_t count) {
+    int differs = 0;
+    if (slot.advance)
+        for (int64_t i = 0; i < count; i++) differs |= slot.at[i] != slot.at[0];
+    return differs ? NAN : slot.at[0];
+}
+
+/* The common exponents need no pow. */
+static void raise_to(Slot a, Slot b, Slot c, real *to, int64_t count) {
+    real twice = 2 * only_value(b, count);
+    switch (twice >= -2 && twice <= 4 && twice == (int)twice ? (int)twice : INT32_MAX) {
+    case -2: MAP(1 / X);
+    case 0: MAP(splat(1));
+    case 1: MAP(choose((bits)(X == -INFINITY), -X, magnitude(square_root(X))));
+    case 2: MAP(X);
+    case 4: MAP(X * X);
+    default: EACH_ELEMENT(LIBM(pow)(x, y));
+    }
+}
 
 /* NaN and the signs of zeros come out as from the NumPy function of the same name. */
 OPH_INLINE void apply(int64_t primitive, Slot a, Slot b, Slot c, real *to, int64_t count) {
@@ -126,6 +158,8 @@ OPH_INLINE void apply(int64_t primitive, Slot a, Slot b, Slot c, real *to, int64
     case EQUAL: MAP(truth((bits)(X == Y)));
     case NOT_EQUAL: MAP(truth((bits)(X != Y)));
     case WHERE: MAP(choose((bits)(X != 0), Y, Z));
+    case RINT: MAP(nearest_whole(X));
+    case FLOOR: MAP(whole_below(X));
 #if REAL_BYTES == 4
     case EXP: EACH_GANG(EACH(u, GANG) results[u] = X; exp_in_place(results, GANG, 0));
     case EXPM1: MAP(exp_minus_one(X));
@@ -133,7 +167,33 @@ OPH_INLINE void apply(int64_t primitive, Slot a, Slot b, Slot c, real *to, int64
     case LOG1P: MAP(log_of_one_plus(X));
     case TANH: MAP(hyperbolic_tangent(X));
     case ERF: MAP(error_function(X));
+#else
+    case EXP: EACH_ELEMENT(exp(x));
+    case EXPM1: EACH_ELEMENT(expm1(x));
+    case LOG: EACH_ELEMENT(log(x));
+    case LOG1P: EACH_ELEMENT(log1p(x));
+    case TANH: EACH_ELEMENT(tanh(x));
+    case ERF: EACH_ELEMENT(erf(x));
 #endif
+    case LOG2: EACH_ELEMENT(LIBM(log2)(x));
+    case LOG10: EACH_ELEMENT(LIBM(log10)(x));
+    case CBRT: EACH_ELEMENT(LIBM(cbrt)(x));
+    case SIN: EACH_ELEMENT(LIBM(sin)(x));
+    case COS: EACH_ELEMENT(LIBM(cos)(x));
+    case TAN: EACH_ELEMENT(LIBM(tan)(x));
+    case ARCSIN: EACH_ELEMENT(LIBM(asin)(x));
+    case ARCCOS: EACH_ELEMENT(LIBM(acos)(x));
+    case ARCTAN: EACH_ELEMENT(LIBM(atan)(x));
+    case SINH: EACH_ELEMENT(LIBM(sinh)(x));
+    case COSH: EACH_ELEMENT(LIBM(cosh)(x));
+    case ARCSINH: EACH_ELEMENT(LIBM(asinh)(x));
+    case ARCCOSH: EACH_ELEMENT(LIBM(acosh)(x));
+    case ARCTANH: EACH_ELEMENT(LIBM(atanh)(x));
+    case ERFINV: EACH_ELEMENT(inverse_error_function(x));
+    case GAMMALN: EACH_ELEMENT(log_gamma(x));
+    case HYPOT: EACH_ELEMENT(LIBM(hypot)(x, y));
+    case REMAINDER: EACH_ELEMENT(modulo(x, y));
+    case POWER: raise_to(a, b, c, to, count); break;
     }
 }
 
@@ -190,5 +250,5 @@ static int run_task(void *closure, int64_t index) {
 
 static int run_blocks(Job job) {
     int64_t size = job.program->size, share = BLOCKS_PER_TASK * BLOCK;
-    return oph_parallel_for(run_task, &job, (size + share - 1) / share, size * job.program->steps);
+    return oph_parallel_for(run_task, &job, (size + share - 1) / share, size * job.program->cost);
 }

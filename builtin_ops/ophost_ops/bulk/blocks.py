@@ -11,12 +11,13 @@ import numpy as np
 
 from ophost import Array, CLibrary, Shape
 from ophost_ops.bulk import MOST_ARRAYS
-from ophost_ops.bulk.tracing import PRIMITIVES, Trace
+from ophost_ops.bulk.tracing import COSTLY, PRIMITIVES, Trace
 
 _LIBRARIES = {
     size: CLibrary(Path(__file__).with_name(f"blocks_float{8 * size}.c")) for size in (4, 8)
 }
 _NUMBERS = ("constant", "field")
+_COSTLY_STEP = 8  # additions. By this the pool judges whether a job is worth sharing
 _STEP_WORDS = 5 + MOST_ARRAYS
 
 
@@ -60,7 +61,8 @@ class Program:
 
         extents, strides = _layout([shapes[number] for number in self.reads], result)
         words = [math.prod(result), len(extents), len(arrays), count, len(numbers), len(work)]
-        words += extents + strides
+        cost = sum(_COSTLY_STEP if steps[place].primitive in COSTLY else 1 for place in work)
+        words += [cost, *extents, *strides]
         end, parameters = len(words) + _STEP_WORDS * len(numbers + work), list[int]()
         for place in numbers + work:
             primitive, operands, detail = steps[place]

@@ -15,9 +15,12 @@ from ophost import ContractError, DType
 PRIMITIVES = (
     *("constant", "field", "call", "copy", "negative", "absolute", "sign", "sqrt", "add"),
     *("subtract", "multiply", "divide", "maximum", "minimum", "greater", "greater_equal", "equal"),
-    *("not_equal", "where", "exp", "expm1", "log", "log1p", "tanh", "erf"),
+    *("not_equal", "where", "rint", "floor", "exp", "expm1", "log", "log1p", "tanh", "erf", "log2"),
+    *("log10", "cbrt", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh"),
+    *("arcsinh", "arccosh", "arctanh", "erfinv", "gammaln", "hypot", "remainder", "power"),
 )
-_FLOAT32_ONLY = PRIMITIVES[PRIMITIVES.index("exp") :]  # in float64, NumPy's own are quicker
+COSTLY = frozenset(PRIMITIVES[PRIMITIVES.index("exp") :])
+_FLOAT64_ONLY = ("sin", "cos")  # in float32, NumPy's vector code is quicker
 
 
 class Step(NamedTuple):
@@ -57,7 +60,7 @@ class Trace:
     def is_runnable(self, value: Any) -> bool:
         used = {self.steps[place].primitive for place in self.needed_for(value)}
         return used <= {"array", *PRIMITIVES} and (
-            self.dtype == np.float32 or used.isdisjoint(_FLOAT32_ONLY)
+            self.dtype == np.float64 or used.isdisjoint(_FLOAT64_ONLY)
         )
 
     # The operators ask an array's dtype for these two, so the trace stands in for it.
@@ -118,6 +121,9 @@ _DERIVED: dict[str, Callable[..., Any]] = {
     "less": lambda a, b: np.greater(b, a),
     "less_equal": lambda a, b: np.greater_equal(b, a),
     "logical_not": lambda x: x == 0,
+    "logical_and": lambda a, b: (a != 0) * (b != 0),
+    "logical_or": lambda a, b: np.maximum(a != 0, b != 0),
+    "logical_xor": lambda a, b: (a != 0) != (b != 0),
     "invert": lambda holds: holds == 0,
     "bitwise_and": lambda a, b: a * b,
     "bitwise_or": lambda a, b: np.maximum(a, b),

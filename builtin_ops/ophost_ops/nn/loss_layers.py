@@ -106,13 +106,16 @@ class _Regression(_LossLayer):
         return data
 
     def backward(self, output: Array, label: Array, *, call: Call) -> Any:
-        d_data = call.gradient()
+        label, sample_size = label.reshape(output.shape), math.prod(output.shape[1:])
+        return self._slope(output, label, sample_size, call.gradient()), None
+
+    def _slope(self, output: Array, label: Array, sample_size: int, out: Array) -> Array:
         with np.errstate(all="ignore"):
-            np.subtract(output, label.reshape(output.shape), out=d_data)
-            self._to_slope(d_data)
+            np.subtract(output, label, out=out)
+            self._to_slope(out)
             # The factor is a float32 in every dtype, as in MXNet.
-            d_data *= np.float32(self.grad_scale / max(math.prod(output.shape[1:]), 1))
-        return d_data, None
+            out *= np.float32(self.grad_scale / max(sample_size, 1))
+        return out
 
     def _to_slope(self, error: Array) -> None:
         """Turn `output - label` into the slope of the loss, in place."""

@@ -31,7 +31,9 @@ class QuantizedAct(QuantizedOp):
 
     def forward(self, data: Array, low: Array, high: Array, *, call: Call) -> tuple[Array, ...]:
         ends = read_range(low, high, "data")
-        return with_range(call, np.maximum(data, 0, out=call.output()), *ends)
+        out = call.output()
+        out.fill(0)  # NumPy has vector code for the maximum of two arrays, but not with a number
+        return with_range(call, np.maximum(data, out, out=out), *ends)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:

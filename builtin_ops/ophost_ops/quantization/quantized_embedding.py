@@ -15,6 +15,7 @@ from ophost_ops.quantization.levels import (
     sample_range,
     with_range,
 )
+from ophost_ops.tensor.indices import clipped
 
 
 @register("_contrib_quantized_embedding")
@@ -46,7 +47,7 @@ class QuantizedEmbedding(QuantizedOp):
     def forward(
         self, data: Array, weight: Array, low: Array, high: Array, *, call: Call
     ) -> tuple[Array, ...]:
-        rows = np.fmin(np.fmax(data, 0, dtype=float), self.input_dim - 1).astype(np.intp)
+        rows = clipped(data, self.input_dim).reshape(data.shape)
         out = np.take(weight, rows, axis=0, out=call.output(), mode="clip")
         return with_range(call, out, *read_range(low, high, "weight"))
 

@@ -18,9 +18,11 @@ from ophost import (
     Sample,
     register,
 )
+from ophost_ops.random.distributions import COUNTS
 from ophost_ops.random.samplers import Shaped
 
 _INT32 = np.dtype(np.int32)
+_CHUNK = 16  # as in counts.c
 
 
 class _Range(ArrayOp):
@@ -115,13 +117,7 @@ class Multinomial(ArrayOp):
 
     def forward(self, data: Array, *, call: Call) -> Any:
         (table, draws), out = self._table(data), call.output()
-        with np.errstate(all="ignore"):
-            ends = np.cumsum(table, axis=1, dtype=np.float64)
-            ends /= ends[:, -1:].copy()
-        is_valid = table.size and table.min() >= 0 and (ends[:, -1] == 1).all()
-        if len(table) and not is_valid:
-            raise DataError("each row should hold finite probabilities: none negative, not all 0")
-        chosen = _first_above(ends, call.rng.random(draws))
+        chosen = _covering(table, call.rng.random(draws))
         out[...] = chosen.reshape(out.shape)
         if not self.get_prob:
             return out
@@ -147,18 +143,16 @@ class Multinomial(ArrayOp):
         yield Sample("zeros", [0 * data], raises=DataError)
 
 
-def _first_above(ends: Array, points: Array) -> Array:
-    """For each point, the first position in its row of `ends` that is greater. The last one is."""
-    if len(ends) == 1:
-        return np.searchsorted(ends[0], points, "right")
-    # A binary search in all rows at once.
-    starts = np.arange(len(ends))[:, None] * ends.shape[1]
-    found, length = np.repeat(starts, points.shape[1], 1), ends.shape[1]
-    while half := length // 2:
-        found += half * (ends.take(found + (half - 1)) <= points)
-        length -= half
-    positions: Array = found - starts
-    return positions
+def _covering(table: Array, points: Array) -> Array:
+    """For each point from 0 to 1, the position that covers it in its row of probabilities."""
+    (rows, classes), chosen = table.shape, np.empty(points.shape, np.int64)
+    ends = np.empty((rows, -(-classes // _CHUNK)))
+    if table.size:
+        table = np.ascontiguousarray(table, np.float32 if table.itemsize < 4 else None)
+        COUNTS.choose(table, table.itemsize, points, ends, chosen, rows, classes, points.shape[1])
+    if rows and (not classes or np.count_nonzero(np.isnan(ends[:, -1]))):
+        raise DataError("each row should hold finite probabilities: none negative, not all 0")
+    return chosen
 
 
 @register("_shuffle", aliases=["shuffle"])

@@ -1,17 +1,18 @@
-"""The distributions: their parameters, and how NumPy's generators draw from them."""
+"""The distributions: their parameters, and how to draw from them."""
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from ophost import Array, DType, Shape
+from ophost import Array, CLibrary, DType, Shape
 
+COUNTS = CLibrary(Path(__file__).with_name("counts.c"))
 LARGEST = sys.float_info.max
 _POSITIVE = sys.float_info.min
-_LARGEST_RATE = 1e18  # NumPy counts in int64. From here on the spread is a billionth of the mean.
 
 
 class Parameter(NamedTuple):
@@ -45,29 +46,44 @@ def _uniform(rng: Generator, shape: Shape, dtype: DType, low: Any, high: Any) ->
     return values
 
 
+# NumPy's standard forms are scaled here, as the general ones are slow to check their parameters.
+
+
 def _normal(rng: Generator, shape: Shape, dtype: DType, loc: Any, scale: Any) -> Array:
-    return rng.normal(loc, abs(scale), shape)  # NumPy refuses -0.0
+    values = rng.standard_normal(shape)
+    values *= scale
+    values += loc
+    return values
 
 
 def _gamma(rng: Generator, shape: Shape, dtype: DType, alpha: Any, beta: Any) -> Array:
-    return rng.gamma(alpha, beta, shape)
+    values = rng.standard_gamma(alpha, shape)
+    values *= beta
+    return values
 
 
 def _exponential(rng: Generator, shape: Shape, dtype: DType, lam: Any) -> Array:
-    return rng.exponential(1 / lam, shape)
+    values = rng.standard_exponential(shape)
+    values *= 1 / lam
+    return values
 
 
 def _poisson(rng: Generator, shape: Shape, dtype: DType, lam: Any) -> Array:
-    return np.where(lam > _LARGEST_RATE, lam, rng.poisson(np.fmin(lam, _LARGEST_RATE), shape))
+    """`lam` is a number, or has the leading extents of `shape`."""
+    counts, rates = np.empty(shape), np.ascontiguousarray(lam, np.float64)
+    each = counts.size // max(rates.size, 1)
+    COUNTS.poisson(counts, rates, counts.size, each, rng.bit_generator.random_raw())
+    return counts
 
 
 def _negative_binomial(rng: Generator, shape: Shape, dtype: DType, k: Any, p: Any) -> Array:
-    return _poisson(rng, shape, dtype, rng.gamma(abs(k), (1 - p) / p, shape))
+    rates = _gamma(rng, shape, dtype, abs(k), (1 - p) / p)  # NumPy refuses -0.0
+    return _poisson(rng, shape, dtype, rates)
 
 
 def _generalized(rng: Generator, shape: Shape, dtype: DType, mu: Any, alpha: Any) -> Array:
-    alpha = np.maximum(alpha, 1e-100)  # at 0 the gamma distribution has shrunk to its mean
-    return _poisson(rng, shape, dtype, rng.gamma(1 / alpha, alpha, shape) * mu)
+    alpha = alpha + 1e-100  # at 0 the gamma distribution has shrunk to its mean
+    return _poisson(rng, shape, dtype, _gamma(rng, shape, dtype, 1 / alpha, alpha) * mu)
 
 
 UNIFORM = Distribution(
@@ -148,12 +164,13 @@ DISTRIBUTIONS = (
 def fault_in(distribution: Distribution, values: list[Any]) -> str | None:
     """What is wrong with these parameters, which are numbers or arrays."""
     for parameter, value in zip(distribution.parameters, values, strict=True):
-        is_valid = np.logical_and(value >= parameter.least, value <= parameter.most)
-        if not is_valid.all():
+        is_valid = (value >= parameter.least) & (value <= parameter.most)
+        if is_valid is not True and np.count_nonzero(is_valid) < np.size(is_valid):
             name = parameter.input if np.ndim(value) and parameter.input else parameter.name
             lower = {_POSITIVE: " and above 0", 0: " and at least 0"}.get(parameter.least, "")
             upper = "finite" if parameter.most == LARGEST else f"at most {parameter.most}"
-            return f"{name} should be {upper}{lower}, but is {np.extract(~is_valid, value)[0]}"
-    if distribution.is_ordered and np.any(values[0] > values[1]):
+            found = np.extract(np.logical_not(is_valid), value)[0]
+            return f"{name} should be {upper}{lower}, but is {found}"
+    if distribution.is_ordered and np.count_nonzero(values[0] > values[1]):
         return "low should be at most high"
     return None

@@ -60,12 +60,14 @@ class SequenceMask(_Padded):
             return grad, None
         return self._mask(grad, sequence_length, 0, call.gradient()), None
 
+    def _is_kept(self, data: Array, lengths: Array) -> Any:
+        """For each step and sequence, in that order."""
+        return np.arange(1, data.shape[self.axis] + 1)[:, None] <= lengths
+
     def _mask(self, source: Array, lengths: Array, value: float, out: Array) -> Array:
         out[...] = source
-        steps = self._time_first(out)
-        is_kept = np.arange(1, len(steps) + 1)[:, None] <= lengths
         with np.errstate(all="ignore"):
-            steps[~is_kept] = np.array(value).astype(out.dtype)
+            self._time_first(out)[~self._is_kept(out, lengths)] = np.array(value).astype(out.dtype)
         return out
 
     @classmethod

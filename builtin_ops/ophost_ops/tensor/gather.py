@@ -22,6 +22,7 @@ from ophost import (
     register,
 )
 from ophost_ops.tensor.base import TensorOp, axis_of, filled, silently, store, with_extent
+from ophost_ops.tensor.indices import clipped, joined, mark
 
 _FAR = 2**62
 
@@ -37,6 +38,8 @@ def _whole(indices: Array) -> Array:
 
 def _positions(indices: Array, extent: int, mode: str, lowest: int = 0) -> Any:
     """Flat int64 positions, all in `range(extent)`. "raise" accepts indices from `lowest` on."""
+    if mode == "clip" and extent and isinstance(indices, np.ndarray):
+        return clipped(indices, extent)
     whole = _whole(indices)
     if whole.size and (mode == "raise" or extent == 0):
         is_bad = (whole < lowest) | (whole >= extent)
@@ -48,7 +51,9 @@ def _positions(indices: Array, extent: int, mode: str, lowest: int = 0) -> Any:
 
 def _joint_positions(indices: Array, shape: Shape) -> Any:
     """Positions in the flattened leading axes of `shape`, from one row of indices for each."""
-    positions = 0
+    if isinstance(indices, np.ndarray) and (found := joined(indices, shape)) is not None:
+        return found
+    positions = 0  # on a device, or to tell which index is out of range
     for row, extent in zip(indices, shape, strict=False):
         positions = positions * extent + _positions(row, extent, "raise", lowest=-extent)
     return positions
@@ -313,9 +318,11 @@ class OneHot(TensorOp):
     @silently
     def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Any:
         values = self.on_value, self.off_value
-        return [store(np.array(value), np.empty((), self.dtype))[()] for value in values]
+        return np.array([store(np.array(value), np.empty((), self.dtype)) for value in values])
 
     def forward(self, indices: Array, *, call: Call) -> Array:
+        if call.xp is np:
+            return mark(indices, call.prepared, call.output())
         (on, off), whole = call.prepared, _whole(indices)
         out, rows = filled(call.output(), off), np.flatnonzero((whole >= 0) & (whole < self.depth))
         out.reshape(whole.size, self.depth)[rows, whole[rows]] = on

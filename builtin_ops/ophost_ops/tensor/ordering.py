@@ -5,6 +5,7 @@ Equal elements keep their order, in either direction. NaN sorts last, in either 
 
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from ophost import (
     Array,
     ArrayOp,
     Call,
+    CLibrary,
     DataError,
     DType,
     Param,
@@ -23,6 +25,8 @@ from ophost import (
     register,
 )
 from ophost_ops.tensor.base import TensorOp, axis_of, filled, silently, store, with_extent
+
+_LIBRARY = CLibrary(Path(__file__).with_name("best.c"))
 
 Axis = Annotated[int | None, Param("The axis to go along. None flattens the array first.")]
 Ascending = Annotated[bool, Param("Put the smallest element first.")]
@@ -45,7 +49,16 @@ def _reversed(values: Array) -> Array:
 
 def _order(lines: Array, count: int, ascending: bool) -> Array:
     """The positions of the first `count` elements of each line, once it is sorted."""
-    keys, length = lines if ascending else _reversed(lines), lines.shape[-1]
+    length = lines.shape[-1]
+    if isinstance(lines, np.ndarray) and lines.size and lines.dtype.char in "fd":
+        # A heap wins while few are kept. float32 has the better alternative, below.
+        share = 32 if lines.itemsize == 4 else 4
+        if count <= 4 + length // share:
+            order = np.empty((*lines.shape[:-1], count), np.int64)
+            sizes = lines.size // length, length, count
+            _LIBRARY.best(np.ascontiguousarray(lines), lines.itemsize, order, *sizes, ascending)
+            return order
+    keys = lines if ascending else _reversed(lines)
     is_packable = isinstance(keys, np.ndarray) and keys.dtype == np.float32 and length < 2**32
     if not is_packable or keys.size < 1024:
         return keys.argsort(kind="stable")[..., :count]

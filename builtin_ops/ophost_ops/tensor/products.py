@@ -1,4 +1,4 @@
-"""Matrix products. They run on NumPy's BLAS, which reads a transposed operand in place."""
+"""Matrix products. A transposed operand is read in place."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,20 @@ from typing import Annotated, Any, Literal
 import numpy as np
 
 from ophost import FLOATS, Array, Call, DType, Param, Sample, Shape, ShapeError, register
+from ophost_ops.common.matmul import product
 from ophost_ops.tensor.base import TensorOp, axis_of, silently
+
+_matmul = silently(np.matmul)
+
+
+def _multiply(left: Array, right: Array, out: Array, call: Call) -> None:
+    """Matrices go to the pool. BLAS keeps products with a vector, which it has routines for."""
+    if call.xp is not np or out.ndim > 4 or 1 in out.shape[-2:]:
+        _matmul(left, right, out=out)
+    elif out.flags.c_contiguous:
+        product(left, right, out)
+    else:
+        product(right.mT, left.mT, out.mT)
 
 
 class _Product(TensorOp):
@@ -45,22 +58,20 @@ class _Product(TensorOp):
         self._check_inner(left, right, shapes)
         return (*lhs[:axis], rows, *lhs[axis:], columns)
 
-    @silently
     def forward(self, lhs: Array, rhs: Array, *, call: Call) -> Array:
         out, left, right = call.output(), self._operand(lhs, 0, call), self._operand(rhs, 1, call)
-        np.matmul(left, right, out=self.matrices(out, 2, call))
+        _multiply(left, right, self.matrices(out, 2, call), call)
         return out
 
-    @silently
     def backward(self, grad: Array, lhs: Array, rhs: Array, *, call: Call) -> Any:
         grad = self.matrices(grad, 2, call)
         d_lhs, d_rhs = (call.gradient(index) if call.wants(index) else None for index in (0, 1))
         if d_lhs is not None:
             right = self._operand(rhs, 1, call).swapaxes(-1, -2)
-            np.matmul(grad, right, out=self._operand(d_lhs, 0, call))
+            _multiply(grad, right, self._operand(d_lhs, 0, call), call)
         if d_rhs is not None:
             left = self._operand(lhs, 0, call).swapaxes(-1, -2)
-            np.matmul(left, grad, out=self._operand(d_rhs, 1, call))
+            _multiply(left, grad, self._operand(d_rhs, 1, call), call)
         return d_lhs, d_rhs
 
 

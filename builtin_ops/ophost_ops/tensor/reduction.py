@@ -118,7 +118,13 @@ class Prod(_Reduction):
 
     @silently
     def backward(self, grad: Array, data: Array, *, call: Call) -> Array:
-        return store(self._slope(grad, data, call.prepared), call.gradient())
+        over, out = call.prepared, call.gradient()
+        if call.xp is np and data.dtype.kind == "f" and not (data == 0).any():
+            total = data.prod(over.axes, np.float64, keepdims=True)
+            scaled = total * grad.reshape(over.kept)
+            if np.isfinite(scaled).all():  # then one pass does, without temporary arrays
+                return np.divide(scaled, data, out=out)  # type: ignore[no-any-return]
+        return store(self._slope(grad, data, over), out)
 
     def _slope(self, grad: Array, data: Array, over: Reduced) -> Any:
         is_zero = data == 0
@@ -139,9 +145,10 @@ class NanProd(Prod):
     def forward(self, data: Array, *, call: Call) -> Array:
         return super().forward(np.where(np.isnan(data), 1, data), call=call)
 
-    def _slope(self, grad: Array, data: Array, over: Reduced) -> Any:
+    def backward(self, grad: Array, data: Array, *, call: Call) -> Array:
         is_nan = np.isnan(data)
-        return np.where(is_nan, 0, super()._slope(grad, np.where(is_nan, 1, data), over))
+        d_data = super().backward(grad, np.where(is_nan, 1, data), call=call)
+        return store(np.where(is_nan, 0, d_data), d_data)
 
 
 class _Extreme(_Reduction):
@@ -211,13 +218,13 @@ class Norm(TensorOp):
         return reduced(in_shapes[0], self.axis)
 
     def _length(self, data: Array, axes: tuple[int, ...]) -> Any:
-        if data.dtype != np.float64 or not data.size:
-            # In float64, no square of a narrower number is out of range. einsum widens the data a
-            # piece at a time, where `square` would need a whole copy.
-            every = list(range(data.ndim))
-            rest = [axis for axis in every if axis not in axes]
-            sums = np.einsum(data, every, data, every, rest, dtype=np.float64)
-            return np.sqrt(np.expand_dims(sums, axes))
+        # einsum widens the data a piece at a time, where `square` would need a whole copy.
+        every = list(range(data.ndim))
+        rest = [axis for axis in every if axis not in axes]
+        sums = np.expand_dims(np.einsum(data, every, data, every, rest, dtype=np.float64), axes)
+        # In float64, no square of a narrower number is out of range.
+        if data.dtype != np.float64 or not data.size or 1e-250 < sums.min() <= sums.max() < np.inf:
+            return np.sqrt(sums)
         # A power of two near the largest magnitude keeps the squares in range, and rounds nothing.
         exponent = np.frexp(np.abs(data).max(axes, keepdims=True))[1]
         squares = np.square(np.ldexp(data, -exponent))

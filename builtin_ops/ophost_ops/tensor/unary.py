@@ -66,6 +66,15 @@ def sign(x: Array, out: Array | None = None) -> Any:
     return np.subtract(x > 0, x < 0, out=out, dtype=x.dtype)
 
 
+# NumPy's own two give the same, but an element at a time.
+def _degrees(x: Array, out: Array) -> Any:
+    return np.multiply(x, 180 / x.dtype.type(math.pi), out=out)
+
+
+def _radians(x: Array, out: Array) -> Any:
+    return np.multiply(x, x.dtype.type(math.pi) / 180, out=out)
+
+
 def _round(x: Array, out: Array) -> Any:
     # Adding a whole 0.5 would carry the float just below 0.5 up to 1.
     nearly_half = np.nextafter(x.dtype.type(0.5), x.dtype.type(0))
@@ -115,8 +124,8 @@ UNARY = [
     Unary("arccos", np.arccos, lambda g, x: -g / np.sqrt(1 - x * x), "Inverse cosine.",
           domain=_UNIT),
     Unary("arctan", np.arctan, lambda g, x: g / (1 + x * x), "Inverse tangent."),
-    Unary("degrees", np.degrees, lambda g: g / _DEGREE, "Radians to degrees."),
-    Unary("radians", np.radians, lambda g: g * _DEGREE, "Degrees to radians."),
+    Unary("degrees", _degrees, lambda g: g / _DEGREE, "Radians to degrees."),
+    Unary("radians", _radians, lambda g: g * _DEGREE, "Degrees to radians."),
 
     Unary("sinh", np.sinh, lambda g, x: g * np.cosh(x), "Hyperbolic sine."),
     Unary("cosh", np.cosh, lambda g, x: g * np.sinh(x), "Hyperbolic cosine."),
