@@ -47,7 +47,7 @@ def test_topk_with_ties_and_nan(k, ascending, dtype):
 def test_one_hot(dtype):
     indices = np.append(noise((20001,)) * 3, [np.nan, np.inf, -np.inf, -1, -0.5, 5])
     expected = np.where(np.trunc(indices)[:, None] == np.arange(5), 3, -2).astype(dtype)
-    found = nd.one_hot(indices, depth=5, on_value=3, off_value=-2, dtype=dtype).asnumpy()
+    found = nd.one_hot(indices, depth=5, on_value=3, off_value=-2, dtype=dtype)
     np.testing.assert_array_equal(found, expected, strict=True)
 
 
@@ -74,7 +74,7 @@ def test_each_poisson_rate_has_its_own_counts():
 
     def draw():
         ophost.random.seed(2)
-        return [nd.sample_poisson(rates, shape=9001).asnumpy()]
+        return [nd.sample_poisson(rates, shape=9001)]
 
     np.testing.assert_allclose(draw()[0].mean(1), rates, rtol=0.03)
     assert_same_bits_on_any_threads(draw)
@@ -85,7 +85,7 @@ def test_multinomial_over_several_chunks(dtype):
     weights = np.zeros((2, 53), dtype)
     weights[0, [0, 15, 16, 52]], weights[1, [33, 47]] = (1, 2, 3, 4), (5, 15)
     ophost.random.seed(3)
-    for row, drawn in zip(weights, nd.random.multinomial(weights, 40000).asnumpy(), strict=True):
+    for row, drawn in zip(weights, nd.random.multinomial(weights, 40000), strict=True):
         shares = np.bincount(drawn, minlength=53) / len(drawn)
         np.testing.assert_allclose(shares, row / row.sum(), rtol=0.06)
     for bad in (-1, np.nan, np.inf):

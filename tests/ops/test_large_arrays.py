@@ -22,7 +22,7 @@ CALLS = [
     *((name, {}, 6e-7) for name in ("exp", "expm1", "log", "log1p", "tanh", "erf", "sigmoid")),
     *((f"_{name}_scalar", {"scalar": 0.5}, 0) for name in ("plus", "rminus", "mul", "rdiv")),
     *((name, {}, 6e-7) for name in ROUNDED.split()),
-    *(("_power_scalar", {"scalar": each}, 6e-7) for each in (-1, 0, 1, 1.5, 2, 3)),
+    *(("_power_scalar", {"scalar": each}, 6e-7) for each in (-1, 0, 0.5, 1, 1.5, 2, 3)),
     ("_rpower_scalar", {"scalar": 2}, 6e-7),
     ("_rmod_scalar", {"scalar": -2}, 0),
     ("_logical_and_scalar", {"scalar": np.nan}, 0),
@@ -101,11 +101,6 @@ def test_every_declared_elementwise_operator_has_programs():
             assert formula.program, found.name
             # The slope of gammaln is SciPy's digamma.
             assert formula.slopes or prop.non_differentiable or found.name == "gammaln", found.name
-
-
-def test_a_power_of_one_half_has_the_edges_of_pow():
-    data = np.resize([-np.inf, -0.0, -1, 4], SIZE)
-    assert_identical([nd.power(nd.array(data), 0.5).asnumpy()[:4]], [np.float32([np.inf, 0, np.nan, 2])])
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -125,13 +125,13 @@ OPH_INLINE real only_value(Slot slot, int64_t count) {
     return differs ? NAN : slot.at[0];
 }
 
-/* The common exponents need no pow. */
+/* The common exponents need no pow. NumPy treats the same five in this way. */
 static void raise_to(Slot a, Slot b, Slot c, real *to, int64_t count) {
     real twice = 2 * only_value(b, count);
     switch (twice >= -2 && twice <= 4 && twice == (int)twice ? (int)twice : INT32_MAX) {
     case -2: MAP(1 / X);
     case 0: MAP(splat(1));
-    case 1: MAP(choose((bits)(X == -INFINITY), -X, magnitude(square_root(X))));
+    case 1: MAP(square_root(X));
     case 2: MAP(X);
     case 4: MAP(X * X);
     default: EACH_ELEMENT(LIBM(pow)(x, y));

@@ -1,5 +1,5 @@
 /* The functions of `real` numbers that blocks.h needs and the C library lacks.
- * Include real_vector.h first. */
+ * Their edges are those of NumPy and SciPy. Include real_vector.h first. */
 
 #if REAL_BYTES == 4
 #define LIBM(name) name##f
@@ -33,7 +33,7 @@ OPH_INLINE real modulo(real a, real b) {
 
 OPH_INLINE real log_gamma(real x) {
     int sign; /* plain lgamma leaves it in a global, for which the threads would fight */
-    return LIBM_REENTRANT(lgamma)(x, &sign);
+    return x == -INFINITY ? x : LIBM_REENTRANT(lgamma)(x, &sign);
 }
 
 /* Chebyshev fits of erfinv(x) / x, highest power first. With w = -log(1 - x * x), the centre is
@@ -66,6 +66,7 @@ OPH_INLINE double polynomial(double x, const double *terms, int count) {
 }
 
 OPH_INLINE real inverse_error_function(double x) {
+    if (x == 0) return 0;
     double w = -log((1 - x) * (1 + x));
     if (w < 6.25) return x * polynomial(w - 3.125, ERFINV_CENTRE, sizeof ERFINV_CENTRE / 8);
     if (w == INFINITY) return x * INFINITY;
