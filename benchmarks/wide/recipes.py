@@ -195,7 +195,10 @@ RECIPES = {
     "_eye": lambda n: ([], dict(zip("NM", _matrix(n), strict=True))),
     "_linspace": lambda n: ([], {"num": odd(n)}),
     "_sample_multinomial": lambda n: ([Input(_matrix(n), probabilities)], {}),
-    "_sample_uniform": lambda n: ([Input((odd(n),), uniform, (low, low + 1)) for low in (0, 1)], {}),
+    "_sample_uniform": lambda n: (
+        [Input((odd(n),), uniform, (low, low + 1)) for low in (0, 1)],
+        {},
+    ),
     "batch_take": lambda n: ([_matrix(n), _ids(_matrix(n)[:1], _matrix(n)[1], "int32")], {}),
     "broadcast_axis": lambda n: ([(1, odd(n / 357), 1)], {"axis": (0, 2), "size": (17, 21)}),
     "broadcast_to": lambda n: ([(1, odd(n / 357), 1)], {"shape": (17, 0, 21)}),

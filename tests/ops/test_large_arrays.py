@@ -14,7 +14,8 @@ EDGES = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5, 2.0, 1e-42, -1e-42,
 SIZE = bulk.LARGE + 37
 EXACT = """negative abs relu softsign square reciprocal sqrt rsqrt broadcast_add elemwise_sub
     elemwise_mul broadcast_div _maximum broadcast_minimum add_n degrees radians sign rint
-    logical_not _logical_and _logical_or _logical_xor _equal _not_equal _greater _lesser_equal _mod"""
+    logical_not _logical_and _logical_or _logical_xor _equal _not_equal _greater _lesser_equal
+    _mod"""
 ROUNDED = """log2 log10 cbrt rcbrt sin cos tan arcsin arccos arctan sinh cosh arcsinh arccosh
     arctanh erfinv gammaln _hypot _power"""
 CALLS = [
@@ -121,7 +122,9 @@ def test_sequence_mask(axis, monkeypatch):
     lengths = np.resize(np.float32([0, 3, 99, np.nan, 1]), data.shape[1 - axis])
 
     def run():
-        return train(nd.SequenceMask, [data, lengths], use_sequence_length=True, value=-2, axis=axis)
+        return train(
+            nd.SequenceMask, [data, lengths], use_sequence_length=True, value=-2, axis=axis
+        )
 
     assert_identical(run(), by_own_code(monkeypatch, run))
 

@@ -181,9 +181,9 @@ def test_a_sampler_that_the_cpu_runs_for_a_device_draws_from_the_devices_stream(
     with ophost.Host() as host:
         host.register(ophost.Device("sealed", ophost.testing.SealedDevice))
         ophost.random.seed(3, device)
-        drawn = [nd.random.poisson(50, 4, ctx=device) for _ in range(2)]
+        drawn = [nd.random.gamma(50, 1, 4, "float64", ctx=device) for _ in range(2)]
     assert drawn[1].context is device
-    assert [*map(listed, drawn)] == np.random.default_rng(3).poisson(50, (2, 4)).tolist()
+    assert [*map(listed, drawn)] == np.random.default_rng(3).gamma(50, 1, (2, 4)).tolist()
 
 
 def test_threads_that_draw_at_once_share_out_one_sequence():

@@ -26,7 +26,9 @@ _ELEMENTWISE = """
     broadcast_div elemwise_div _div_scalar _rdiv_scalar
     broadcast_maximum _maximum _maximum_scalar broadcast_minimum _minimum _minimum_scalar
 """
-_TESTS = "equal not_equal greater greater_equal lesser lesser_equal logical_and logical_or logical_xor"
+_TESTS = (
+    "equal not_equal greater greater_equal lesser lesser_equal logical_and logical_or logical_xor"
+)
 # These take so long for each element that the pool repays the call on far smaller arrays.
 _COSTLY = """
     sigmoid exp expm1 log log1p log2 log10 cbrt rcbrt tan arcsin arccos arctan

@@ -13,7 +13,7 @@ def whole_numbers(name: str, vector: Array, least: int, most: int) -> Array:
     """
     wide = np.trunc(vector, dtype=np.float64)
     fits = (wide >= least) & (wide <= most)
-    if not fits.all():
+    if np.count_nonzero(fits) < fits.size:  # on few elements, far quicker than `all`
         at = int(fits.argmin())
         raise DataError(f"{name}[{at}] should be from {least} to {most}, but is {vector[at]}")
     return np.asarray(wide, np.intp)

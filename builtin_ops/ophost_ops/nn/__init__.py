@@ -8,7 +8,11 @@ ophost_operators = Manifest(__name__).operators
 
 
 def ophost_kernels() -> list[Kernel]:
-    return [*bulk.elementwise_kernels("Activation"), *bulk.regression_kernels(), *softmax_on_devices.KERNELS]
+    return [
+        *bulk.elementwise_kernels("Activation"),
+        *bulk.regression_kernels(),
+        *softmax_on_devices.KERNELS,
+    ]
 
 
 def ophost_passes() -> list[Pass]:
