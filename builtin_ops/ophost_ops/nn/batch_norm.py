@@ -21,76 +21,14 @@ from ophost import (
     Shape,
     ShapeError,
     collective,
-    kernel,
     register,
 )
-from ophost_ops.nn.channelwise import Tiling, centred_sums, linear_map, tiling_of
+from ophost_ops.nn.channelwise import LIBRARIES, Tiling, tiling_of
 from ophost_ops.tensor.base import axis_of
 
 _MEAN, _VARIANCE = 0, 1  # the rows of `statistics`
 
 Ignored = Param("Accepted, and changes nothing.")
-
-
-def _measure(data: Array, statistics: Array, tiling: Tiling) -> None:
-    """The mean and the biased variance of each channel of a batch that is not empty."""
-    channels, inner = tiling[:2]
-    # Deviations from one of the values: a large mean would cancel out of plain sums of squares.
-    statistics[_MEAN] = data[: channels * inner : inner]
-    _to_moments(centred_sums(data, None, statistics[:1], tiling), data.size // channels, statistics)
-
-
-@kernel
-def _to_moments(sums: Array, count: int, statistics: Array) -> None:
-    """`sums` are those of the deviations from the provisional mean in `statistics`."""
-    for c in range(sums.shape[1]):
-        offset = sums[0, c] / count
-        variance = sums[1, c] / count - offset * offset
-        statistics[_MEAN, c] += offset
-        statistics[_VARIANCE, c] = 0.0 if variance < 0 else variance
-
-
-@kernel
-def _move(mean: Array, variance: Array, statistics: Array, momentum: float) -> None:
-    for c in range(len(mean)):
-        mean[c] = momentum * mean[c] + (1 - momentum) * statistics[_MEAN, c]
-        variance[c] = momentum * variance[c] + (1 - momentum) * statistics[_VARIANCE, c]
-
-
-@kernel
-def _output_terms(statistics: Array, gamma: Array, beta: Array, eps: float) -> Array:
-    """The terms for `linear_map`."""
-    terms = np.empty((4, len(gamma)))
-    for c in range(len(gamma)):
-        terms[0, c] = statistics[_MEAN, c]
-        terms[1, c] = gamma[c] / np.sqrt(statistics[_VARIANCE, c] + eps)
-        terms[2, c], terms[3, c] = beta[c], 0
-    return terms
-
-
-@kernel
-def _parameter_gradients(
-    sums: Array, statistics: Array, eps: float, d_gamma: Array, d_beta: Array
-) -> None:
-    for c in range(len(d_gamma)):
-        d_gamma[c] = sums[1, c] / np.sqrt(statistics[_VARIANCE, c] + eps)
-        d_beta[c] = sums[0, c]
-
-
-@kernel
-def _data_gradient_terms(
-    sums: Array, statistics: Array, d_statistics: Array, gamma: Array, eps: float, count: int
-) -> Array:
-    """The terms for `linear_map`. `d_statistics` is what reaches the statistics as outputs."""
-    terms = np.empty((4, len(gamma)))
-    for c in range(len(gamma)):
-        spread = statistics[_VARIANCE, c] + eps
-        gain = gamma[c] / np.sqrt(spread)
-        terms[0, c] = statistics[_MEAN, c]
-        terms[1, c] = (2 * d_statistics[_VARIANCE, c] - gain * sums[1, c] / spread) / count
-        terms[2, c] = (d_statistics[_MEAN, c] - gain * sums[0, c]) / count
-        terms[3, c] = gain
-    return terms
 
 
 class _BatchNorm(ArrayOp):
@@ -137,18 +75,18 @@ class _BatchNorm(ArrayOp):
         outputs = [data, vector, vector][: len(self.outputs)]
         return [data, vector, vector], [*outputs, np.float64], [vector, vector]
 
-    def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> tuple[Tiling, Array]:
-        ones = np.ones(in_shapes[1], in_dtypes[1])
-        ones.setflags(write=False)  # as `gamma` is, so that one compiled kernel takes both
-        return tiling_of(in_shapes[0], self._channel_axis(in_shapes[0])), ones
+    def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> Tiling:
+        return tiling_of(in_shapes[0], self._channel_axis(in_shapes[0]))
 
     def _measure_batch(self, data: Array, statistics: Array, tiling: Tiling) -> bool:
         """Fill in the statistics, and return whether there was anything to measure."""
         if data.size:
-            _measure(data, statistics, tiling)
+            LIBRARIES[data.itemsize].measure(tiling, data, statistics)
         return data.size > 0
 
-    def _over_batch(self, sums: Array, d_statistics: Array, count: int) -> tuple[Array, Array, int]:
+    def _over_batch(
+        self, sums: Array, d_statistics: Array | None, count: int
+    ) -> tuple[Array, Array | None, int]:
         """Backward's sums and the number of values in a channel, for the whole of the batch."""
         return sums, d_statistics, count
 
@@ -158,14 +96,11 @@ class _BatchNorm(ArrayOp):
     def forward(
         self, data: Array, gamma: Array, beta: Array, mean: Array, variance: Array, *, call: Call
     ) -> Any:
-        (tiling, ones), flat = call.prepared, data.ravel()
+        tiling, scale = call.prepared, None if self.fix_gamma else gamma
         out, statistics = call.output(), call.output(len(self.outputs))
-        if self._is_learning(call) and self._measure_batch(flat, statistics, tiling):
-            _move(mean, variance, statistics, self.momentum)
-        else:
-            statistics[_MEAN], statistics[_VARIANCE] = mean, variance
-        terms = _output_terms(statistics, ones if self.fix_gamma else gamma, beta, self.eps)
-        linear_map(flat, None, out.ravel(), terms, tiling)
+        is_measured = self._is_learning(call) and self._measure_batch(data, statistics, tiling)
+        arrays = data, scale, beta, mean, variance, statistics, out
+        LIBRARIES[data.itemsize].normalise(tiling, *arrays, is_measured, self.momentum, self.eps)
         if not self.output_mean_var:
             return out, statistics
         with np.errstate(all="ignore"):
@@ -174,43 +109,34 @@ class _BatchNorm(ArrayOp):
 
     def backward(self, grad: Array, *arrays: Array, call: Call) -> Any:
         *shown_grads, data, gamma, statistics = arrays
-        (tiling, ones), grad, data = call.prepared, grad.ravel(), data.ravel()
-        scale, uses_batch = ones if self.fix_gamma else gamma, self._is_learning(call)
+        library, tiling, uses_batch = (
+            LIBRARIES[data.itemsize],
+            call.prepared,
+            self._is_learning(call),
+        )
         d_data = d_gamma = d_beta = None
+        sums = np.empty(statistics.shape)
         if uses_batch or call.wants(1) or call.wants(2):
-            sums = centred_sums(data, grad, statistics[:1].copy(), tiling)
             d_gamma, d_beta = call.gradient(1), call.gradient(2)
-            _parameter_gradients(sums, statistics, self.eps, d_gamma, d_beta)
-            if self.fix_gamma:
-                d_gamma.fill(0)
+            library.parameter_gradients(
+                tiling, data, grad, statistics, sums, d_gamma, d_beta, self.fix_gamma, self.eps
+            )
         if call.wants(0):
-            d_data = call.gradient(0)
+            d_data, scale = call.gradient(0), None if self.fix_gamma else gamma
+            totals, d_shown, count = None, None, data.size // max(gamma.size, 1)
             if uses_batch:
-                d_shown = self._d_statistics(shown_grads, statistics)
-                count = data.size // max(ones.size, 1)
-                sums, d_shown, count = self._over_batch(sums, d_shown, count)
-                terms = _data_gradient_terms(
-                    sums, statistics, d_shown, scale, self.eps, max(count, 1)
-                )
-                linear_map(data, grad, d_data.ravel(), terms, tiling)
-            else:
-                # With fixed statistics, this is forward's map without its centres and shifts.
-                terms = _output_terms(statistics, scale, ones, self.eps)
-                terms[0] = terms[2] = 0
-                linear_map(grad, None, d_data.ravel(), terms, tiling)
+                d_shown = self._d_statistics(shown_grads, statistics) if shown_grads else None
+                totals, d_shown, count = self._over_batch(sums, d_shown, count)
+            library.data_gradient(
+                tiling, data, grad, scale, statistics, totals, d_shown, d_data, count, self.eps
+            )
         return d_data, d_gamma, d_beta
 
     def _d_statistics(self, shown_grads: list[Array], statistics: Array) -> Array:
         """The gradients of the outputs `mean` and `var`, as those of the mean and the variance."""
-        d_statistics = np.zeros(statistics.shape)
-        if shown_grads:
-            with np.errstate(all="ignore"):
-                slope = self._shown_variance(statistics[_VARIANCE])[1]
-                d_statistics[_MEAN], d_statistics[_VARIANCE] = (
-                    shown_grads[0],
-                    shown_grads[1] * slope,
-                )
-        return d_statistics
+        with np.errstate(all="ignore"):
+            slope = self._shown_variance(statistics[_VARIANCE])[1]
+            return np.array([shown_grads[0], shown_grads[1] * slope], np.float64)
 
     @classmethod
     def _sample(cls, rng: np.random.Generator, name: str, shape: Shape, **params: Any) -> Sample:
@@ -297,7 +223,7 @@ class SyncBatchNorm(_BatchNorm):
         has_values = super()._measure_batch(data, statistics, tiling)
         if collective.num_ranks() == 1:
             return has_values
-        count = data.size // tiling[0] if has_values else 0
+        count = data.size // statistics.shape[1] if has_values else 0
         mean, variance = statistics if has_values else np.zeros(statistics.shape)
         with np.errstate(all="ignore"):
             totals = self._over_ranks(np.append(mean * count, count), "means")
@@ -309,9 +235,13 @@ class SyncBatchNorm(_BatchNorm):
             statistics[_MEAN], statistics[_VARIANCE] = common, squares / totals[-1]
         return True
 
-    def _over_batch(self, sums: Array, d_statistics: Array, count: int) -> tuple[Array, Array, int]:
+    def _over_batch(
+        self, sums: Array, d_statistics: Array | None, count: int
+    ) -> tuple[Array, Array | None, int]:
         if collective.num_ranks() == 1:
             return sums, d_statistics, count
+        if d_statistics is None:
+            d_statistics = np.zeros(sums.shape)
         totals = self._over_ranks(np.append([sums, d_statistics], count), "gradients")
         sums, d_statistics = totals[:-1].reshape(2, *sums.shape)
         return sums, d_statistics, int(totals[-1])

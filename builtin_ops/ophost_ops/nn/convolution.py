@@ -10,6 +10,7 @@ from ophost import Array, Call, DType, Param, ParameterError, Sample, Shape, Sha
 from ophost_ops.common.transpose import transpose_matrices
 from ophost_ops.common.window import Dilation, Extents, KernelSize, Padding, Stride, Window
 from ophost_ops.nn.biased import BiasedLayer
+from ophost_ops.nn.channelwise import channel_sums
 from ophost_ops.nn.convolution_columns import ColumnConvolution
 from ophost_ops.nn.convolution_depthwise import DepthwiseConvolution
 from ophost_ops.nn.tiled.layer import TiledConvolution, suits
@@ -144,10 +145,8 @@ class _Convolving(BiasedLayer):
         method, is_last = call.prepared, call.prepared.is_last
         d_data = d_weight = d_bias = None
         if not self.no_bias and call.wants(2):
-            axes = "npc->c" if self._is_channels_last else "ncp->c"
-            with np.errstate(all="ignore"):
-                planes = _as_matrices(grad, self._is_channels_last)
-                d_bias = np.einsum(axes, planes, out=call.gradient(2))
+            axis = grad.ndim - 1 if self._is_channels_last else 1
+            d_bias = channel_sums(grad, axis, call.gradient(2))
         grad = self._arranged(grad, is_last, call)
         if call.wants(1):
             d_weight = call.gradient(1)

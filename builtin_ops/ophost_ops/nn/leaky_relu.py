@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -11,114 +12,19 @@ from ophost import (
     Array,
     ArrayOp,
     Call,
+    CLibrary,
     Param,
     ParameterError,
     Sample,
     ShapeError,
-    kernel,
-    parallel_for,
     register,
-    vmath,
 )
 
-_BLOCK = 8192
+_LIBRARIES = {
+    size: CLibrary(Path(__file__).with_name(f"leaky_relu_float{8 * size}.c")) for size in (4, 8)
+}
 _SHORT_RUN = 64  # fewer elements in a row with one slope do not pay for a vector loop
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
-_ROOT_HALF, _NORMAL_PEAK = math.sqrt(0.5), 1 / math.sqrt(2 * math.pi)
-
-
-@kernel
-def _leak_block(
-    block: int, data: Array, values: Array, slopes: Array, run: int, out: Array
-) -> None:
-    start, end = block * _BLOCK, min((block + 1) * _BLOCK, data.size)
-    while start < end:
-        index = start // run % len(slopes)
-        stop = min(end, start + (len(slopes) - index if run == 1 else run - start % run))
-        x, v, y, own = data[start:stop], values[start:], out[start:], slopes[index:]
-        if run == 1:
-            for i in range(len(x)):
-                value, slope = v[i], own[i]
-                y[i] = value if x[i] > 0 else value * slope
-        else:
-            slope = own[0]
-            for i in range(len(x)):
-                value = v[i]
-                y[i] = value if x[i] > 0 else value * slope
-        start = stop
-
-
-@kernel
-def _leak(data: Array, values: Array, slopes: Array, run: int, out: Array) -> None:
-    """Scale `values` where `data` is not positive. Slopes take turns, `run` elements each."""
-    arguments = (data, values, slopes, run, out)
-    parallel_for(_leak_block, -(-data.size // _BLOCK), arguments, work=data.size)
-
-
-@kernel(fastmath={"reassoc", "contract"})
-def _slope_gradients_block(block: int, step: int, grad: Array, data: Array, out: Array) -> None:
-    zero = data.dtype.type(0)
-    for plane in range(block * step, min((block + 1) * step, len(data))):
-        g, x, total = grad[plane], data[plane], 0.0
-        for i in range(len(x)):
-            term = g[i] * x[i]
-            total += zero if x[i] > 0 else term
-        out[plane] = total
-
-
-@kernel
-def _slope_gradients(grad: Array, data: Array, out: Array) -> None:
-    step = 1 + _BLOCK // max(data.shape[1], 1)
-    arguments = (step, grad, data, out)
-    parallel_for(_slope_gradients_block, -(-len(data) // step), arguments, work=data.size)
-
-
-@kernel(fastmath={"contract"})
-def _curve_block(block: int, data: Array, out: Array, is_gelu: bool, up: Any, down: Any) -> None:
-    x, y = data[block * _BLOCK : (block + 1) * _BLOCK], out[block * _BLOCK :]
-    number = data.dtype.type
-    half, one = number(0.5), number(1)
-    if is_gelu:
-        for i in range(len(x)):
-            y[i] = half * x[i] * (one + vmath.erf(x[i] * number(_ROOT_HALF)))
-    else:
-        for i in range(len(x)):
-            t = vmath.tanh(half * x[i])  # gives exp(x) - 1 without cancellation near zero
-            below = down * (t + t) / (one - t)
-            y[i] = up * x[i] if x[i] > 0 else below
-
-
-@kernel
-def _curve(data: Array, out: Array, is_gelu: bool, up: Any, down: Any) -> None:
-    arguments = (data, out, is_gelu, up, down)
-    parallel_for(_curve_block, -(-data.size // _BLOCK), arguments, work=8 * data.size)
-
-
-@kernel(fastmath={"contract"})
-def _curve_gradient_block(
-    block: int, grad: Array, data: Array, out: Array, is_gelu: bool, up: Any, down: Any
-) -> None:
-    start = block * _BLOCK
-    g, x, y = grad[start : start + _BLOCK], data[start:], out[start:]
-    number = data.dtype.type
-    half = number(0.5)
-    if is_gelu:
-        for i in range(len(g)):
-            mass = half + half * vmath.erf(x[i] * number(_ROOT_HALF))
-            density = number(_NORMAL_PEAK) * vmath.exp(-half * x[i] * x[i])
-            y[i] = g[i] * (mass + x[i] * density)
-    else:
-        for i in range(len(g)):
-            below = down * vmath.exp(x[i])
-            y[i] = g[i] * (up if x[i] > 0 else below)
-
-
-@kernel
-def _curve_gradient(
-    grad: Array, data: Array, out: Array, is_gelu: bool, up: Any, down: Any
-) -> None:
-    arguments = (grad, data, out, is_gelu, up, down)
-    parallel_for(_curve_gradient_block, -(-data.size // _BLOCK), arguments, work=8 * data.size)
 
 
 def _planes(shape: Sequence[int]) -> tuple[int, int, int]:
@@ -197,19 +103,22 @@ class LeakyReLU(ArrayOp):
             return self._scale(data, data, mask, out, call), mask
         if self.act_type in ("leaky", "prelu"):
             return self._scale(data, data, gamma, out, call)
-        _curve(data.ravel(), out.ravel(), self.act_type == "gelu", *call.prepared)
-        return out
+        return self._curve(data, None, out, call)
 
     def backward(self, grad: Array, *arrays: Array, call: Call) -> Any:
         data, slopes = arrays[-2:]  # before them comes the gradient of rrelu's mask
         d_data = call.gradient()
         if self.act_type in ("elu", "selu", "gelu"):
-            is_gelu = self.act_type == "gelu"
-            _curve_gradient(grad.ravel(), data.ravel(), d_data.ravel(), is_gelu, *call.prepared)
+            self._curve(data, grad, d_data, call)
         else:
             self._scale(data, grad, slopes, d_data, call)
         wants_gamma = self.act_type == "prelu" and call.wants(1)
         return d_data, _gamma_gradient(grad, data, slopes, call) if wants_gamma else None
+
+    def _curve(self, data: Array, grad: Array | None, out: Array, call: Call) -> Array:
+        is_gelu, factors = self.act_type == "gelu", call.prepared.tolist()
+        _LIBRARIES[data.itemsize].curve(data, grad, out, data.size, is_gelu, *factors)
+        return out
 
     def _scale(self, data: Array, values: Array, slopes: Any, out: Array, call: Call) -> Array:
         if slopes is None:
@@ -224,9 +133,8 @@ class LeakyReLU(ArrayOp):
                 slopes = np.broadcast_to(slopes, (samples, channels))
             if 1 < run < _SHORT_RUN:
                 slopes, run = slopes.repeat(run), 1
-        slopes = slopes.ravel()
-        slopes.setflags(write=False)  # or the kernel would be compiled for both kinds
-        _leak(data.ravel(), values.ravel(), slopes, run, out.ravel())
+        sizes = data.size, slopes.size, run
+        _LIBRARIES[data.itemsize].leak(data, values, slopes.ravel(), out, *sizes)
         return out
 
     def _draw_mask(self, data: Array, call: Call) -> Array:
@@ -254,8 +162,8 @@ class LeakyReLU(ArrayOp):
 
 def _gamma_gradient(grad: Array, data: Array, gamma: Array, call: Call) -> Array:
     samples, channels, run = _planes(data.shape)
-    sums, rows = call.scratch((samples, channels), np.float64), (samples * channels, run)
-    _slope_gradients(grad.reshape(rows), data.reshape(rows), sums.ravel())
+    sums = call.scratch((samples, channels), np.float64)
+    _LIBRARIES[data.itemsize].slope_sums(grad, data, sums, sums.size, run)
     shared = tuple(axis for axis, n in enumerate((1, *gamma.shape)[-2:]) if n == 1)
     with np.errstate(all="ignore"):
         return np.reshape(sums.sum(axis=shared), gamma.shape).astype(gamma.dtype)

@@ -1,6 +1,6 @@
 /* One step of an optimizer, as a single pass over the weight, its gradient and its states.
  * Define REAL_BYTES first. */
-#include "../common/real_vector.h"
+#include "../common/partial_vector.h"
 
 enum { SGD, SGD_MOM, NAG_MOM, ADAM, RMSPROP, ADAGRAD }; /* `Rule` in updates.py */
 enum { BLOCK = 4096, ROWS_AHEAD = 4, LINE = 64 / REAL_BYTES, MOST_FETCHED = 8 * LINE };
@@ -57,31 +57,16 @@ OPH_INLINE vector stepped(int rule, Numbers n, vector w, vector g, vector *first
     }
 }
 
-OPH_INLINE vector load(const real *from, int count) {
-    if (count == LANES) return AT(from);
-    vector x = {0};
-    for (int i = 0; i < LANES; i++)
-        if (i < count) x[i] = from[i];
-    return x;
-}
-
-OPH_INLINE void store(real *to, vector x, int count) {
-    if (count == LANES) AT(to) = x;
-    else
-        for (int i = 0; i < LANES; i++)
-            if (i < count) to[i] = x[i];
-}
-
 /* Up to a vector of values, which are at `from` in the gradient and at `at` in the others. */
 OPH_INLINE void step_values(int rule, const Step *s, Numbers n, int64_t from, int64_t at,
                             int count) {
     vector first = {0}, second = {0};
-    if (states_of(rule) > 0) first = load(s->first + at, count);
-    if (states_of(rule) > 1) second = load(s->second + at, count);
-    vector w = load(s->weight + at, count), g = load(s->grad + from, count);
-    store(s->out + at, stepped(rule, n, w, g, &first, &second), count);
-    if (states_of(rule) > 0) store(s->first + at, first, count);
-    if (states_of(rule) > 1) store(s->second + at, second, count);
+    if (states_of(rule) > 0) first = load_lanes(s->first + at, count);
+    if (states_of(rule) > 1) second = load_lanes(s->second + at, count);
+    vector w = load_lanes(s->weight + at, count), g = load_lanes(s->grad + from, count);
+    store_lanes(s->out + at, stepped(rule, n, w, g, &first, &second), count);
+    if (states_of(rule) > 0) store_lanes(s->first + at, first, count);
+    if (states_of(rule) > 1) store_lanes(s->second + at, second, count);
 }
 
 /* The processor cannot foresee the start of a listed row. */
