@@ -107,6 +107,18 @@ def _term(node: Any, group: _Group, inputs: dict[Any, Symbol]) -> list[Any]:
     return term
 
 
+def _has_chain(symbol: Symbol) -> bool:
+    """Whether one elementwise node reads another."""
+    nodes = set()
+
+    def note(node: Any) -> None:
+        if is_elementwise(node.prop):
+            nodes.add(node)
+
+    symbol.rewrite(note)
+    return any(each.node in nodes for node in nodes for each in node.inputs)
+
+
 def _has_open_extents(symbol: Symbol) -> bool:
     """Whether a node such as `zeros((0, 200))` takes its shape from where it is used."""
     shapes = []
@@ -121,7 +133,7 @@ def _has_open_extents(symbol: Symbol) -> bool:
 
 def fuse_elementwise(symbol: Symbol, is_train: bool) -> Symbol:
     """Nothing is compiled but authors' own functions, which they would need unfused too."""
-    if not current_context().is_cpu:
+    if not current_context().is_cpu or not _has_chain(symbol):
         return symbol
     # Shapes are inferred backwards through a fused node only if all its arrays have one shape.
     grouping = _Grouping(is_train, _has_open_extents(symbol))

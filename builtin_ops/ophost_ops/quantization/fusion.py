@@ -18,12 +18,15 @@ from ophost_ops.quantization.quantized_conv import QuantizedConv
 from ophost_ops.quantization.quantized_dense import QuantizedFullyConnected
 from ophost_ops.quantization.quantized_pooling import QuantizedPooling
 
+_REPLACED = (Requantize, QuantizedAct, QuantizedAdd, QuantizedPooling, QuantizedConcat)
 _MOST_PAD = 64  # the fused kernel pads a copy of the image
 _FEWEST_FILTERS = 8  # in a group: its vectors run along them
 
 
 def fuse_int8(symbol: Symbol, is_train: bool) -> Symbol:
     if is_train or current_context().device_type != "cpu":
+        return symbol
+    if not symbol.has_operator(*_REPLACED):
         return symbol
     return symbol.rewrite(_Fusion().replace)
 

@@ -5,33 +5,36 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from pathlib import Path
 from typing import BinaryIO
 
 
 @contextlib.contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    if os.path.exists(path) and not os.path.isfile(path):
+    try:
+        mode = os.stat(path).st_mode
+    except OSError:  # if the cause is not that the file is new, writing will meet it again
+        mode = None
+    if mode is not None and not stat.S_ISREG(mode):
         # A pipe or a device has no contents to keep, and must not be replaced by a file.
         with open(path, "wb") as file:
             yield file
         return
-    target = Path(os.path.realpath(path))  # through a link, not in its place
-    draft = target.with_name(f".{os.urandom(6).hex()}.partial")
+    target = os.path.realpath(path)  # through a link, not in its place
+    draft = os.path.join(os.path.dirname(target), f".{os.urandom(6).hex()}.partial")
     try:
-        if target.exists() and not os.access(target, os.W_OK):  # which a rename would not heed
+        if mode is not None and not os.access(target, os.W_OK):  # a rename would not heed that
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         with open(draft, "xb") as file:
-            if target.exists():
+            if mode is not None:
                 # First, so that private data is never readable.
-                draft.chmod(stat.S_IMODE(target.stat().st_mode))
+                os.fchmod(file.fileno(), stat.S_IMODE(mode))
             yield file
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
     except BaseException as error:
         with contextlib.suppress(OSError):  # it may never have been made
-            draft.unlink()
-        if isinstance(error, OSError) and error.errno and error.filename in (None, str(draft)):
+            os.unlink(draft)
+        if isinstance(error, OSError) and error.errno and error.filename in (None, draft):
             error.filename = os.fspath(path)
         raise

@@ -4,7 +4,6 @@ import contextlib
 import io
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 import numpy as np
@@ -113,6 +112,11 @@ _FORMATS = {
 }
 
 
+def _format_of(fname: str | os.PathLike[str]) -> tuple[Any, Any]:
+    """The functions that read and write it."""
+    return _FORMATS.get(os.path.splitext(fname)[1].lower(), _PARAMS)
+
+
 def save(fname: str | os.PathLike[str], data: Any) -> None:
     """Write an array, a list of them, or a dict of them. A failure leaves the old file whole."""
     names = list(data) if isinstance(data, Mapping) else []
@@ -126,13 +130,13 @@ def save(fname: str | os.PathLike[str], data: Any) -> None:
     arrays = [value if isinstance(value, NDArray) else borrow(value) for value in values]
     arrays = [array if array.context.is_cpu else array._copy(CPU) for array in arrays]
     with atomic_write(fname) as file:
-        _FORMATS.get(Path(fname).suffix.lower(), _PARAMS)[1](file, arrays, names)
+        _format_of(fname)[1](file, arrays, names)
 
 
 def load(fname: str | os.PathLike[str]) -> Any:
     """The list or dict of arrays in a file, on the CPU."""
     with open(fname, "rb") as file:
-        return _load(_FORMATS.get(Path(fname).suffix.lower(), _PARAMS)[0], file, os.fspath(fname))
+        return _load(_format_of(fname)[0], file, os.fspath(fname))
 
 
 def load_frombuffer(buf: bytes) -> Any:

@@ -12,7 +12,8 @@ from ophost.array.creation import zeros
 from ophost.array.ndarray import NDArray
 from ophost.array.sparse import BaseSparseNDArray, wrap
 from ophost.array.sparse_data import KINDS, Csr, RowSparse, SparseData
-from ophost.array.spec import STORAGE_TYPES
+from ophost.array.spec import STORAGE_TYPES, spec_of
+from ophost.array.storage import Storage
 from ophost.errors import SparseFormatError
 from ophost.runtime.context import CPU
 from ophost.runtime.dtypes import DTYPES, TYPE_CODES, Array, DType, Shape
@@ -77,38 +78,39 @@ class _Reader:
         self.left = file.seek(0, os.SEEK_END)
         file.seek(0)
 
-    def _claim(self, nbytes: int) -> None:
-        if nbytes > self.left:
-            at = self._file.tell()
-            raise ValueError(
-                f"it is truncated: {nbytes} bytes should follow byte {at}, but {self.left} do"
-            )
-        self.left -= nbytes
+    def _truncated(self, nbytes: int) -> ValueError:
+        at = self._file.tell()
+        return ValueError(
+            f"it is truncated: {nbytes} bytes should follow byte {at}, but {self.left} do"
+        )
 
     def take(self, nbytes: int) -> bytes:
-        self._claim(nbytes)
-        return bytes(self._file.read(nbytes))
+        if nbytes > self.left:
+            raise self._truncated(nbytes)
+        self.left -= nbytes
+        found: bytes = self._file.read(nbytes)
+        return found
 
     def numbers(self, layout: str) -> tuple[int, ...]:
-        return struct.unpack(f"<{layout}", self.take(struct.calcsize(f"<{layout}")))
+        return struct.unpack(layout, self.take(struct.calcsize(layout)))
 
     def count(self, what: str) -> int:
-        (count,) = self.numbers("Q")
+        (count,) = self.numbers("<Q")
         if count > self.left:
             raise ValueError(f"it is truncated: it claims {count} {what} in {self.left} bytes")
         return count
 
     def _shape(self, rank: int | None = None, extent: str = "q") -> Shape:
-        rank = self.numbers("i")[0] if rank is None else rank
+        rank = self.numbers("<i")[0] if rank is None else rank
         if not 0 <= rank <= _MOST_AXES:
             raise ValueError(f"an array claims {rank} axes")
-        shape = self.numbers(extent * rank)
-        if min(shape, default=0) < 0:
+        shape = self.numbers("<" + extent * rank)
+        if shape and min(shape) < 0:
             raise ValueError(f"an array claims the shape {shape}")
         return shape
 
-    def _dtype(self) -> DType:
-        (code,) = self.numbers("i")
+    def _dtype(self, layout: str = "<i") -> DType:
+        (code,) = self.numbers(layout)
         if code == _BFLOAT16:
             raise ValueError("an array is of bfloat16. Save it as float32.")
         if not 0 <= code < len(DTYPES):
@@ -116,15 +118,19 @@ class _Reader:
         return DTYPES[code]
 
     def _values(self, shape: Shape, dtype: DType) -> NDArray:
-        self._claim(math.prod(shape) * dtype.itemsize)
-        array = zeros(shape, CPU, dtype)
-        if self._file.readinto(array._data.reshape(-1).view(np.uint8).data) != array._data.nbytes:
+        nbytes = math.prod(shape) * dtype.itemsize
+        if nbytes > self.left:
+            raise self._truncated(nbytes)
+        self.left -= nbytes
+        spec = spec_of(shape or (1,), dtype, CPU)
+        data = spec.empty()
+        if nbytes and self._file.readinto(data) != nbytes:
             raise ValueError("it was truncated while being read")
-        return array
+        return NDArray(data, spec, Storage())
 
     def array(self) -> NDArray:
-        (magic,) = self.numbers("I")
-        kind = self.numbers("i")[0] if magic in (_V2, _V3) else _DENSE
+        (magic,) = self.numbers("<I")
+        kind = self.numbers("<i")[0] if magic in (_V2, _V3) else _DENSE
         if kind not in (_DENSE, _ROW_SPARSE, _CSR):
             raise ValueError(f"an array has the unknown storage type {kind}")
         stored = () if kind == _DENSE else self._shape()
@@ -132,8 +138,7 @@ class _Reader:
         shape = self._shape() if magic in (_V1, _V2, _V3) else self._shape(magic, "I")
         if not shape and magic != _V3:
             return zeros(0, CPU)  # MXNet's placeholder for no array
-        self.numbers("ii")  # the device, which is ignored
-        dtype = self._dtype()
+        dtype = self._dtype("<8xi")  # after the device, which is ignored
         if kind == _DENSE:
             return self._values(shape, dtype)
         layouts = [(self._dtype(), self._shape()) for _ in range(kind)]

@@ -43,8 +43,7 @@ class ClassicPlan(Plan):
     def __init__(self, name: str, prop: "CustomOpProp", specs: Sequence[Spec], ctx: Context):
         super().__init__(name, prop, specs, ctx)
         self._infer()
-        # Most operators have one of each, which then needs no loop.
-        self._only_argument = specs[0] if self.arguments == 1 else None
+        # Most operators have one output, which then needs no loop.
         self.only_output: Spec | None = self.out_specs[0] if self.visible == 1 else None
         self._requests = ["write"] * self.visible
         self._create: Callable[..., Any] = prop.create_operator
@@ -58,6 +57,8 @@ class ClassicPlan(Plan):
         stand_ins = [spec or spec_of((0,), dtype, ctx) for spec, dtype in results]
         self._hidden_grads = _hide("out_grad", grads, names.outputs, stand_ins, top_grad)
         self._hides_grads = not all(grads)
+        is_unary = self.arguments == self.visible == 1 and not self._has_states
+        self._unary_input = specs[0] if is_unary and not self._hides_grads else None
         self.input_stand_ins[: self.arguments] = _hide(
             "in_data", inputs, names.arguments, specs, declaration
         )
@@ -118,12 +119,16 @@ class ClassicPlan(Plan):
                 del in_data[self.arguments :]
                 aux = [state.detach() for state in inputs[self.arguments :]]
         spec = self.only_output
-        outputs = self.new_outputs() if spec is None else [NDArray(spec.zeros(), spec, Storage())]
-        out_data, first = outputs.copy(), outputs[0]
+        if spec is None:
+            outputs = self.new_outputs()
+            out_data = outputs.copy()
+        else:
+            first = NDArray(spec.zeros(), spec, Storage())
+            outputs, out_data = [first], [first]
         op.forward(is_train, self._requests.copy(), in_data, out_data, aux)
         if aux:
             _collect_states(aux, inputs[self.arguments :])
-        if spec and out_data[0] is first and first._entry is None:
+        if spec is not None and out_data[0] is first and first._entry is None:
             return outputs
         _collect(out_data, outputs)
         # An output that the operator has recorded stays on that tape, under its own wrapper.
@@ -138,6 +143,15 @@ class ClassicPlan(Plan):
         wanted: Sequence[Any],
         is_train: bool,
     ) -> Gradients:
+        spec = self._unary_input
+        if spec is not None and type(out_grads[0]) is NDArray:  # the usual case, without loops
+            grad = NDArray(spec.zeros(), spec, Storage())
+            in_grad = [grad]
+            op.backward(["write"], out_grads, inputs, outputs, in_grad, [])
+            if in_grad[0] is not grad:
+                _collect(in_grad, [grad])
+            grad._data.setflags(False)  # type: ignore[call-arg]
+            return [grad]
         for grad in out_grads:
             if type(grad) is not NDArray:
                 out_grads = [converted(each, "default")._read_only() for each in out_grads]
@@ -149,17 +163,15 @@ class ClassicPlan(Plan):
         if self._has_states:
             inputs, states = inputs[: self.arguments], inputs[self.arguments :]
             aux = [state.detach() for state in states]
-        if spec := self._only_argument:
-            requests, grads = ["write"], [NDArray(spec.zeros(), spec, Storage())]
-        else:
-            requests = ["write" if is_wanted else "null" for is_wanted in wanted]
-            grads = [NDArray(each.zeros(), each, Storage()) for each in self.arg_specs]
+        requests, grads = [], []
+        for index, each in enumerate(self.arg_specs):
+            requests.append("write" if wanted[index] else "null")
+            grads.append(NDArray(each.zeros(), each, Storage()))
         in_grad = grads.copy()
         op.backward(requests, out_grads, inputs, outputs, in_grad, aux)
         if aux:
             _collect_states(aux, states)
-        if spec is None or in_grad[0] is not grads[0]:
-            _collect(in_grad, grads)
+        _collect(in_grad, grads)
         for grad in grads:
             grad._data.setflags(False)  # type: ignore[call-arg]
         return grads  # type: ignore[return-value]

@@ -36,7 +36,9 @@ class Param:
 
 def as_text(value: Any) -> str:
     """`str(value)`, as MXNet passes it, except that an array keeps every element and digit."""
-    if isinstance(value, np.ndarray | list | tuple | dict):
+    if type(value) is tuple and set(map(type, value)) <= {int}:
+        return str(value)  # a shape, for which setting NumPy's options would take far longer
+    if isinstance(value, (np.ndarray, list, tuple, dict)):
         with np.printoptions(threshold=sys.maxsize, floatmode="unique", legacy="1.25"):
             return str(value)
     return str(value)

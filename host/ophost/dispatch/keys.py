@@ -43,6 +43,8 @@ def exact_key(params: dict[str, Any], runtime: frozenset[str]) -> list[Any]:
 def _exactly(value: Any) -> Any:
     """A hashable that tells apart values which Python calls equal, such as 1, 1.0 and True."""
     kind = type(value)
+    if kind is int or kind is str or kind is bool or value is None:
+        return kind, value
     if kind is tuple or kind is list:
         for member in value:
             if type(member) is not int:
@@ -56,7 +58,7 @@ def _exactly(value: Any) -> Any:
         return kind, *map(_exactly, value.items())
     if isinstance(value, np.ndarray):
         return kind, value.dtype, as_text(value)
-    if kind in _PLAIN or isinstance(value, _TOLD_BY_TEXT):
+    if isinstance(value, _TOLD_BY_TEXT):
         return kind, as_text(value)
     # Two objects may print alike. An operator that gets the object itself keeps its id in use.
     return kind, as_text(value), id(value)

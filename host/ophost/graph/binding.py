@@ -99,7 +99,8 @@ def complete_specs(
             types = {name: inferred[slot] for name, slot in slots.items()}
         return {name: spec_of(found[slot], types[name], ctx) for name, slot in slots.items()}
 
-    key = ("specs", ctx, *(tuple(group.items()) for group in (shapes, dtypes, fallbacks)))
+    given = (tuple(group.items()) for group in (shapes, dtypes, fallbacks))
+    key = ("specs", graph.attribute_epoch, ctx, *given)
     specs: dict[str, Spec] = graph.cached(key, infer)
     return specs
 

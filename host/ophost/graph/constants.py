@@ -1,7 +1,9 @@
 """The nodes that a pass has marked as functions of the weights, run only when those change."""
 
+import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ophost.array.derived import derived
 from ophost.array.ndarray import NDArray
@@ -12,6 +14,15 @@ from ophost.graph.inference import open_shape
 from ophost.graph.node import Edge, Operation, Variable
 
 MARK = "__constant__"
+_STORAGE = operator.attrgetter("_storage")
+_WRITES = operator.attrgetter("version", "exposed")
+
+
+class _Kept(NamedTuple):
+    values: dict[str, NDArray]
+    stamps: list[object]  # of the weights' contents, through whichever arrays they are seen
+    holders: list[Any]  # weak references to the arrays last seen, and to their storages
+    writes: list[tuple[int, bool]] | None  # None if a weight can be written unseen
 
 
 class Constants:
@@ -46,17 +57,24 @@ class Constants:
         self.graph = IndexedGraph(edges)
         self.rest = IndexedGraph(rewriting.rebuilt(whole.heads, rebuild)) if edges else whole
         # Under the storage of the first weight, so that executors on the same arrays share them.
-        self._kept: weakref.WeakKeyDictionary[object, tuple[list[object], dict[str, NDArray]]]
-        self._kept = weakref.WeakKeyDictionary()
+        self._kept: weakref.WeakKeyDictionary[object, _Kept] = weakref.WeakKeyDictionary()
 
     def values(
         self, arrays: Mapping[str, NDArray], compute: Callable[[], list[NDArray]]
     ) -> dict[str, NDArray]:
-        weights = [arrays[name] for name in self.graph.variables]
-        stamps = [derived(weight, MARK, object) for weight in weights]  # new after any write
-        owner = weights[0]._storage if weights else Storage
+        # No loop runs in Python while the weights are the same arrays, and have not been written.
+        weights = [*map(arrays.__getitem__, self.graph.variables)]
+        storages = [*map(_STORAGE, weights)]
+        holders, writes = [*map(weakref.ref, weights + storages)], [*map(_WRITES, storages)]
+        owner = storages[0] if weights else Storage
         kept = self._kept.get(owner)
-        if kept is None or kept[0] != stamps:
-            values = [value._read_only() for value in compute()]
-            kept = self._kept[owner] = stamps, dict(zip(self.names, values, strict=True))
-        return kept[1]
+        if kept and kept.writes == writes and all(map(operator.is_, kept.holders, holders)):
+            return kept.values
+        stamps = [derived(weight, MARK, object) for weight in weights]  # new after any write
+        if kept and kept.stamps == stamps:
+            values = kept.values
+        else:
+            values = {n: x._read_only() for n, x in zip(self.names, compute(), strict=True)}
+        is_exposed = any(exposed for _, exposed in writes)
+        self._kept[owner] = _Kept(values, stamps, holders, None if is_exposed else writes)
+        return values

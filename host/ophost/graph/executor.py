@@ -1,6 +1,7 @@
 """A symbol bound to arrays."""
 
 from collections.abc import Callable, Collection, Mapping
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ophost.dispatch.gradient_arrays import store_gradients
 from ophost.errors import GradientError, InputError, ShapeError
 from ophost.graph import binding
 from ophost.graph.binding import Binding
+from ophost.graph.idle_states import IdleStates, states_key
 from ophost.graph.passes import optimized_for, optimized_program
 from ophost.graph.planning import Program, Step
 from ophost.graph.run import Monitor, Run, States
@@ -26,7 +28,7 @@ from ophost.runtime.modes import this_thread
 if TYPE_CHECKING:
     from ophost.graph.symbol import Symbol
 
-_MOST_SHAPES = 64
+_SPEC = attrgetter("_spec")
 
 
 class Executor:
@@ -59,7 +61,7 @@ class Executor:
         self._dropped_labels: dict[str, NDArray] = {}
         self._monitor: Monitor | None = None
         self._on_gradient: Callable[[str], object] | None = None
-        self._idle_states: dict[object, list[States]] = {}
+        self._idle_states = IdleStates()
         self._last: Run | None = None
         self._guards: list[Guard] | None = None  # on the arguments of the last forward
         self._handles: list[NDArray] = []
@@ -198,12 +200,10 @@ class Executor:
     ) -> Program:
         graph, host = self._graph, self._host
         is_optimized = host.passes and not self._monitor  # which is shown the graph as written
-        key: list[Any] = [host._epoch, host._observers.epoch]
-        key += is_optimized, is_train, wanted, self._ctx
-        for name in graph.variables:
-            key.append(arrays[name]._spec)
+        specs = tuple(map(_SPEC, map(arrays.__getitem__, graph.variables)))
+        key = specs, host._epoch, host._observers.epoch, is_optimized, is_train, wanted, self._ctx
         program: Program = graph.cached(
-            tuple(key), self._new_program, arrays, is_optimized, is_train, wanted
+            key, self._new_program, arrays, is_optimized, is_train, wanted
         )
         return program
 
@@ -221,18 +221,14 @@ class Executor:
             else Program(graph, arrays, wanted, ctx)
         )
         graph.make_room(sum(step.plan.table_bytes for step in program.steps))
-        specs = (arrays[name]._spec for name in graph.variables)
-        program.states_key = graph.cached(("states", ctx, *specs), object)
+        program.states_key = states_key(ctx, (arrays[name]._spec for name in graph.variables))
         return program
 
     def _run(self, arrays: Mapping[str, NDArray], is_train: bool, wanted: tuple[str, ...]) -> Run:
         program = self._program(arrays, is_train, wanted)
         if wanted and self._dropped_labels:
             self._refuse_dropped_labels()
-        if program.states_key not in self._idle_states and len(self._idle_states) >= _MOST_SHAPES:
-            self._idle_states = {}
-        # Each thread that is running takes a set of operators of its own.
-        idle = self._idle_states.setdefault(program.states_key, [])
+        idle = self._idle_states.under(program.states_key)
         try:
             states = idle.pop()
         except IndexError:
@@ -255,12 +251,20 @@ class Executor:
             current.reset(token)
 
     def _feed(self, arrays: dict[str, NDArray], inputs: dict[str, Any], is_train: bool) -> None:
-        binding.check_names(inputs, self.arg_dict, "argument")
-        given = {name: self._like(name, value, arrays[name]) for name, value in inputs.items()}
-        if any(array.shape != arrays[name].shape for name, array in given.items()):
-            self._refit(arrays, given, is_train)
+        given, targets = inputs, set()
+        for name, value in inputs.items():
+            bound = arrays[name] if name in self.arg_dict else None
+            if (
+                bound is None
+                or type(value) is not NDArray
+                or value._spec is not bound._spec
+                or value._spec.ctx is not self._ctx
+            ):
+                given = self._fitted(arrays, inputs, is_train)
+                targets = {arrays[name]._storage for name in given}
+                break
+            targets.add(bound._storage)
         if len(given) > 1:  # one may be the array into which another is about to be copied
-            targets = {arrays[name]._storage for name in given}
             for name, array in given.items():
                 if array._storage in targets and array is not arrays[name]:
                     given[name] = array._copy()
@@ -269,6 +273,16 @@ class Executor:
                 arrays[name]._assign(array)
             if not is_train:
                 arrays[name] = array  # another thread may be writing the bound one
+
+    def _fitted(
+        self, arrays: dict[str, NDArray], inputs: dict[str, Any], is_train: bool
+    ) -> dict[str, NDArray]:
+        """The inputs as arrays like the bound ones, which take on their shapes."""
+        binding.check_names(inputs, self.arg_dict, "argument")
+        given = {name: self._like(name, value, arrays[name]) for name, value in inputs.items()}
+        if any(array.shape != arrays[name].shape for name, array in given.items()):
+            self._refit(arrays, given, is_train)
+        return given
 
     def _like(self, name: str, value: Any, bound: NDArray) -> NDArray:
         array = binding.as_array(value, name)

@@ -18,6 +18,9 @@ _PARAMETER_ENDINGS = (
 class IndexedGraph:
     """Each variable and each output, hidden ones too, has a slot. A node's slots are adjacent."""
 
+    #: Replaced when an attribute is set on any node, of which the graphs that share it are unaware.
+    attribute_epoch = object()
+
     def __init__(self, heads: Sequence[Edge]) -> None:
         self.heads = heads
         self.nodes = in_order(heads)
@@ -48,6 +51,11 @@ class IndexedGraph:
     def slots(self, edges: Sequence[Edge]) -> list[int]:
         return [self._first[node] + index for node, index in edges]
 
+    def slot(self, edge: Edge) -> int | None:
+        """None for an edge of another graph."""
+        first = self._first.get(edge[0])
+        return None if first is None else first + edge[1]
+
     def outputs(self, node: Operation) -> range:
         return range(self._first[node], self._first[node] + len(node.names.outputs))
 
@@ -62,10 +70,23 @@ class IndexedGraph:
         return found
 
     def make_room(self, table_bytes: int) -> None:
-        """Before a program is cached. The keys of states stay, or operators would start afresh."""
+        """Before a program is cached."""
         if self._allowance.is_exceeded_by(table_bytes):
-            kept = self._cache.copy().items()
-            self._cache = {key: value for key, value in kept if type(value) is object}
+            self._cache = {}
+
+    @functools.cached_property
+    def neighbourhood(self) -> tuple[dict[Operation, list[int]], list[list[Operation]]]:
+        """The slots that each node reads or writes, and the nodes that touch each slot."""
+        slots = {node: [*inputs, *self.outputs(node)] for node, inputs in self.inputs.items()}
+        nodes: list[list[Operation]] = [[] for _ in range(self.size)]
+        for node, touched in slots.items():
+            for slot in touched:
+                nodes[slot].append(node)
+        return slots, nodes
+
+    @functools.cached_property
+    def operator_classes(self) -> set[type]:
+        return {type(node.prop) for node in self.operations}
 
     def labels(self) -> set[str]:
         """The arguments that reach nothing but losses' labels, which only backward reads."""

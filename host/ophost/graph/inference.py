@@ -6,6 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from ophost.contract.array_op import ArrayOp
 from ophost.contract.inference import PartialShape, ask_dtypes, ask_shapes, wrong_shape
+from ophost.dispatch.keys import remember
 from ophost.errors import DTypeError, OphostError, ShapeError
 from ophost.graph.indexed import IndexedGraph
 from ophost.graph.node import Operation
@@ -15,6 +16,7 @@ from ophost.runtime.dtypes import FLOAT16, FLOAT32, FLOATS, DType, as_dtype
 _Fact = TypeVar("_Fact")
 _BYTES = {as_dtype("int8"), as_dtype("uint8")}
 _MANY_INPUTS = 16
+_MOST_ANSWERS = 64  # of one prop
 
 
 class _Propagation(Generic[_Fact]):
@@ -23,10 +25,11 @@ class _Propagation(Generic[_Fact]):
     def __init__(self, graph: IndexedGraph) -> None:
         self.graph = graph
         self.facts: list[Any] = [None] * graph.size
-        self._neighbours: list[list[Operation]] = [[] for _ in range(graph.size)]
-        for node in graph.operations:
-            for slot in (*graph.inputs[node], *graph.outputs(node)):
-                self._neighbours[slot].append(node)
+        self._slots, self._neighbours = graph.neighbourhood
+        # Errors from nodes that were asked with some inputs unknown, which may be the only cause.
+        self.deferred: dict[Operation, Exception] = {}
+        # Set once all that is certain has been drawn, to go on with what is merely likely.
+        self.is_guessing = False
         # A node of many inputs waits for the others, or it would be visited for each input's news.
         self._queues: tuple[deque[Operation], deque[Operation]] = deque(), deque()
         self._queued: set[Operation] = set()
@@ -43,15 +46,43 @@ class _Propagation(Generic[_Fact]):
                 self._queues[len(node.inputs) > _MANY_INPUTS].append(node)
 
     def settle(self) -> None:
+        facts = self.facts
         while queue := self._queues[0] or self._queues[1]:
             node = queue.popleft()
-            try:
-                with node.operator.host:
-                    self.visit(node, self.graph.inputs[node], self.graph.outputs(node))
-            except Exception as error:
-                node.explain(error, "the inference")
-                raise
+            slots, answers = self._slots[node], self._answers(node)
+            before = tuple(map(facts.__getitem__, slots))
+            if after := answers.get(before):
+                self.deferred.pop(node, None)
+                for slot, old, new in zip(slots, before, after, strict=True):
+                    if new is not None and (old is None or old != new):
+                        self.learn(slot, new)
+            else:
+                self._visit_on_host(node)
+                if node not in self.deferred:
+                    if len(answers) >= _MOST_ANSWERS:
+                        answers.clear()
+                    answers[before] = self.known(slots)
             self._queued.remove(node)  # only now, so that it is not queued for its own news
+
+    def _answers(self, node: Operation) -> dict[tuple[Any, ...], list[Any]]:
+        """What visits to nodes with this prop have made of the facts around them, in any graph."""
+        slots = self._slots[node]
+        if self.is_guessing or len(slots) > _MANY_INPUTS or len(set(slots)) < len(slots):
+            return {}
+        key, cache = (type(self), id(node.prop)), node.operator.host._plans
+        found: tuple[object, dict[tuple[Any, ...], list[Any]]] | None = cache.get(key)
+        if found is None:
+            found = node.prop, {}  # which keeps its id in use
+            remember(cache, key, found)
+        return found[1]
+
+    def _visit_on_host(self, node: Operation) -> None:
+        try:
+            with node.operator.host:
+                self.visit(node, self.graph.inputs[node], self.graph.outputs(node))
+        except Exception as error:
+            node.explain(error, "the inference")
+            raise
 
     def visit(self, node: Operation, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         raise NotImplementedError
@@ -72,13 +103,6 @@ def open_shape(node: Operation) -> PartialShape:
 
 
 class _Shapes(_Propagation[PartialShape]):
-    def __init__(self, graph: IndexedGraph) -> None:
-        super().__init__(graph)
-        # Errors from nodes that were asked with some inputs unknown, which may be the only cause.
-        self.deferred: dict[Operation, Exception] = {}
-        # Set once all that is certain has been drawn, to go on with what is merely likely.
-        self.is_guessing = False
-
     def merged(self, slot: int, shape: PartialShape) -> PartialShape:
         """What is known of a slot together with `shape`, or None if they conflict."""
         old = self.facts[slot] or shape
@@ -251,9 +275,11 @@ def infer_dtypes(
     dtypes.settle()
     variables = set(graph.variable_slots.values())
     for node in graph.operations:
-        for name, slot in zip(node.names.inputs, graph.inputs[node], strict=True):
-            if slot in variables and dtypes.facts[slot] is None:
-                guess = _likely_dtype(name, dtypes.known(graph.inputs[node][:8]), default)
+        names = node.names.inputs
+        for position, slot in enumerate(graph.inputs[node]):
+            if dtypes.facts[slot] is None and slot in variables:
+                beside = dtypes.known(graph.inputs[node][:8])
+                guess = _likely_dtype(names[position], beside, default)
                 if guess is not None:
                     dtypes.learn(slot, guess)
                     dtypes.settle()

@@ -18,6 +18,7 @@ Edge = tuple["Variable | Operation", int]  # a node, and which of its outputs
 _PACKAGE = str(Path(__file__).parent.parent) + "/"
 _SHAPE = Field("__shape__", tuple[int, ...], None)
 _DTYPES_BY_CODE = {str(code): dtype for code, dtype in enumerate(DTYPES)}
+_STYPES_BY_CODE = {str(code): name for code, name in enumerate(("default", *STORAGE_TYPES), -1)}
 # MXNet stores these with double underscores, and answers to either spelling.
 HIDDEN_KEYS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage")
 
@@ -35,7 +36,7 @@ def stored_key(key: str) -> str:
 
 
 def stored_attributes(attributes: dict[str, str]) -> dict[str, str]:
-    return {stored_key(key): value for key, value in attributes.items()}
+    return {stored_key(key): value for key, value in attributes.items()} if attributes else {}
 
 
 class Variable:
@@ -56,14 +57,15 @@ class Variable:
 
     def stored_shape(self) -> tuple[int | None, ...] | None:
         """The shape that the variable was declared with. MXNet writes 0 or -1 for unknown."""
-        extents = _SHAPE.parse(self.attributes.get("__shape__")) or ()
+        if "__shape__" not in self.attributes:
+            return None
+        extents = _SHAPE.parse(self.attributes["__shape__"]) or ()
         return tuple(extent if extent > 0 else None for extent in extents) or None
 
     def stored_stype(self) -> str:
         """The storage type that the variable was declared with. MXNet writes -1 for unknown."""
         text = self.attributes.get("__storage_type__", "-1")
-        codes = {"-1": "default"} | {str(code): name for code, name in enumerate(STORAGE_TYPES)}
-        return as_stype(codes.get(text, text))
+        return as_stype(_STYPES_BY_CODE.get(text, text))
 
     def stored_dtype(self) -> DType | None:
         text = self.attributes.get("__dtype__", "-1")
@@ -103,9 +105,10 @@ class Operation:
         self.identity = object()  # shared with the copies that stand for it after passes
         self.prop, self.names = prop_for(operator, params, len(self.inputs), absent)
         self.visible = self.prop._visible_outputs()
-        for state, (source, _) in zip(self.names.states, self.states, strict=False):
-            if not isinstance(source, Variable):
-                raise InputError(f"the auxiliary state {state} should be a variable")
+        if self.names.states:
+            for state, (source, _) in zip(self.names.states, self.states, strict=False):
+                if not isinstance(source, Variable):
+                    raise InputError(f"the auxiliary state {state} should be a variable")
 
     @property
     def states(self) -> tuple[Edge, ...]:

@@ -1,6 +1,7 @@
 """What a pass may know of a node."""
 
 import functools
+import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
@@ -10,7 +11,7 @@ from ophost.contract.inference import PartialShape
 from ophost.errors import ContractError
 from ophost.graph import inference, rewriting
 from ophost.graph.indexed import IndexedGraph
-from ophost.graph.node import Edge, Operation, Variable
+from ophost.graph.node import Edge, Operation
 from ophost.runtime.context import current_context
 from ophost.runtime.dtypes import DType, Shape
 
@@ -46,7 +47,7 @@ class NodeView:
     @property
     def uses(self) -> list[int]:
         """For each output, how many inputs of other nodes and outputs of the graph it is."""
-        return [_running().uses[edge] for edge in rewriting.outputs_of(self._node)]
+        return [_running().uses(edge) for edge in rewriting.outputs_of(self._node)]
 
     @property
     def dtypes(self) -> list[DType | None]:
@@ -96,19 +97,26 @@ class _Rewrite:
 
     def __init__(self, graph: IndexedGraph) -> None:
         self._graph, (self._dtypes, self._shapes) = graph, known_variables.get()
-        self._old_uses = Counter(graph.head_slots)
-        for slots in graph.inputs.values():
-            self._old_uses.update(slots)
+        # Only values that stand for others are noted, so a node that stays as it is costs nothing.
         self._old_slots: dict[Edge, int] = {}
-        self.uses: Counter[Edge] = Counter()
+        self._taken_uses: dict[Edge, int] = {}
 
-    def note(self, old: Variable | Operation, new: Sequence[Edge]) -> None:
-        for slot, edge in zip(self._graph.slots(rewriting.outputs_of(old)), new, strict=True):
+    def note(self, old: Operation, new: Sequence[Edge]) -> None:
+        for slot, edge in zip(self._graph.outputs(old), new, strict=False):
             self._old_slots[edge] = slot
-            self.uses[edge] += self._old_uses[slot]
+            self._taken_uses[edge] = self._taken_uses.get(edge, 0) + self._old_uses[slot]
+
+    def uses(self, edge: Edge) -> int:
+        slot = self._graph.slot(edge)
+        return self._taken_uses.get(edge, 0) + (0 if slot is None else self._old_uses[slot])
 
     def fact(self, edge: Edge, kind: str) -> Any:
-        return getattr(self, kind)[self._old_slots[edge]] if edge in self._old_slots else None
+        slot = self._old_slots[edge] if edge in self._old_slots else self._graph.slot(edge)
+        return None if slot is None else getattr(self, kind)[slot]
+
+    @functools.cached_property
+    def _old_uses(self) -> Counter[int]:
+        return Counter(itertools.chain(self._graph.head_slots, *self._graph.inputs.values()))
 
     @functools.cached_property
     def dtypes(self) -> list[DType | None]:
@@ -149,25 +157,30 @@ def _running() -> _Rewrite:
 
 def rewritten(symbol: "Symbol", replace: Callable[[NodeView], "Symbol | None"]) -> "Symbol":
     rewrite = _Rewrite(symbol._graph)
+    changed: dict[object, Sequence[Edge]] = {}
 
-    def rebuild(old: Variable | Operation, inputs: list[Edge]) -> Sequence[Edge]:
-        node = old
-        if isinstance(old, Operation) and tuple(inputs) != old.inputs:
-            node = old.rewired(inputs)
-        outputs: Sequence[Edge] = rewriting.outputs_of(node)
-        rewrite.note(old, outputs)
-        new = replace(NodeView(node, type(symbol))) if isinstance(node, Operation) else None
-        if new is None:
-            return outputs
-        if len(new) != old.visible:
-            raise ContractError(f"{old.name} has {old.visible} outputs, but {new} has {len(new)}")
-        if new._heads != tuple(outputs):
-            rewrite.note(old, new._heads)
-        return new._heads
+    def current(edges: Sequence[Edge]) -> tuple[Edge, ...]:
+        return tuple([changed[node][i] if node in changed else (node, i) for node, i in edges])
 
     token = _rewrite.set(rewrite)
     try:
-        heads = rewriting.rebuilt(symbol._heads, rebuild)
+        for old in symbol._graph.operations:
+            node = old
+            if changed and (inputs := current(old.inputs)) != old.inputs:
+                node = old.rewired(inputs)
+                changed[old] = rewriting.outputs_of(node)
+                rewrite.note(old, changed[old])
+            new = replace(NodeView(node, type(symbol)))
+            if new is None:
+                continue
+            if len(new) != old.visible:
+                raise ContractError(
+                    f"{old.name} has {old.visible} outputs, but {new} has {len(new)}"
+                )
+            if new._heads != tuple(rewriting.outputs_of(node)):
+                changed[old] = new._heads
+                rewrite.note(old, new._heads)
     finally:
         _rewrite.reset(token)
-    return symbol if tuple(heads) == symbol._heads else type(symbol)(heads)
+    heads = current(symbol._heads)
+    return symbol if heads == symbol._heads else type(symbol)(heads)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ophost.array.ndarray import NDArray
 from ophost.array.storage import Storage
 from ophost.contract.inference import PartialShape
+from ophost.dispatch.keys import remember
 from ophost.errors import ContractError, OphostError
 from ophost.graph.constants import Constants
 from ophost.graph.naming import NameManager
@@ -62,12 +63,17 @@ def _apply(original: "Symbol", host: Host, is_train: bool) -> "Symbol":
     symbol = original
     for each, provider in host._passes:
         what = f"the pass {each.name!r}"
-        rewrite = host._import(each.target, provider, what)
+        key = "pass", id(each)
+        if (found := host._plans.get(key)) is None:
+            found = host._import(each.target, provider, what), each  # which keeps its id in use
+            remember(host._plans, key, found)
         try:
-            symbol = rewrite(symbol, is_train)
+            symbol = found[0](symbol, is_train)
         except Exception as error:
             error.add_note(f"raised in {what} of '{provider}'")
             raise
+        if symbol is original:
+            continue
         is_alike = isinstance(symbol, type(original)) and len(symbol) == len(original)
         if not is_alike or symbol._graph.variables.keys() - original._graph.variables.keys():
             raise ContractError(

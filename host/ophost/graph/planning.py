@@ -136,6 +136,12 @@ class Program:
         self._arrange_forward(kept)
         #: Operators that may have put on `self` a value that the user can change, with its slots.
         self.watched = self._find_watched(kept)
+        #: Each head's slot, and whether its array is also a variable's or an earlier head's.
+        self.heads: list[tuple[int, bool]] = []
+        taken = set(graph.variable_slots.values())
+        for slot in graph.head_slots:
+            self.heads.append((slot, slot in taken))
+            taken.add(slot)
 
     def _plan_nodes(self, specs: Mapping[str, Spec], ctx: Context) -> list[Step]:
         graph, shapes = self.graph, []

@@ -80,10 +80,12 @@ class Run:
                 )
                 if monitor:
                     monitor(step, step.gather(values), values[step.visible])
-                for slot in step.frozen:
-                    values[slot]._data.setflags(False)
-                for slot in step.dead:
-                    values[slot] = None
+                if step.frozen:  # a test costs less than an empty loop
+                    for slot in step.frozen:
+                        values[slot]._data.setflags(False)
+                if step.dead:
+                    for slot in step.dead:
+                        values[slot] = None
         except Exception as error:
             overlap.finish(program.queued, states, "forward")
             step.node.explain(error, "forward")
@@ -93,18 +95,13 @@ class Run:
         for number, watched in program.watched:
             if states[number].__dict__:
                 save_attributes(states[number], [values[slot] for slot in watched], self._guards)
-        self.outputs = self._hand_over(set(slots.values()))
-
-    def _hand_over(self, taken: set[int]) -> list[NDArray]:
-        """The heads, as arrays that are the caller's alone."""
-        outputs = []
-        for slot in self.program.graph.head_slots:
-            array = self._values[slot]
-            is_shared = slot in taken or array._storage.viewed
+        #: The heads, as arrays that are the caller's alone.
+        self.outputs: list[NDArray] = []
+        for slot, is_taken in program.heads:
+            array = values[slot]
+            is_shared = is_taken or array._storage.viewed
             is_shared = is_shared or type(array) is not NDArray or not array._data.flags.writeable
-            outputs.append(array._copy() if is_shared else array._rewrapped())
-            taken.add(slot)
-        return outputs
+            self.outputs.append(array._copy() if is_shared else array._rewrapped())
 
     def backward(self, head_grads: Sequence[Any]) -> list[NDArray | None]:
         """The gradient at each variable's slot. None stands for zeros."""
@@ -126,8 +123,9 @@ class Run:
         values, states, is_train = self._values, self._states, self._is_train
         try:
             for step in steps:
-                if step.has_one_output and grads[step.first] is not None:
-                    out_grads, grads[step.first] = [grads[step.first]], None
+                grad = grads[step.first]
+                if grad is not None and step.has_one_output:
+                    out_grads, grads[step.first] = [grad], None
                 else:
                     out_grads = with_zeros(grads[step.visible], self._output_specs(step))
                     grads[step.visible] = [None] * len(out_grads)

@@ -163,6 +163,7 @@ class Symbol:
     def _set_attr(self, **attributes: str) -> None:
         self._only_head()[0].attributes.update(stored_attributes(checked_attributes(attributes)))
         vars(self).pop("_graph", None)
+        IndexedGraph.attribute_epoch = object()
 
     # New graphs from this one
 
@@ -179,6 +180,10 @@ class Symbol:
         """A copy in which `replace(node)`, unless it is None, stands for each operator node."""
         return rewritten(self, replace)
 
+    def has_operator(self, *classes: type) -> bool:
+        """Whether any node is exactly one of these operators, so that a pass need look at it."""
+        return not self._graph.operator_classes.isdisjoint(classes)
+
     # Inference
 
     def _given(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -194,6 +199,11 @@ class Symbol:
         given = self._given(args, kwargs)
         return {name: binding.as_shape(name, shape) for name, shape in given.items()}
 
+    def _inferred(self, infer: Callable[..., Any], given: dict[str, Any], *options: Any) -> Any:
+        graph = self._graph
+        key = infer, graph.attribute_epoch, self._host()._epoch, options, *given.items()
+        return graph.cached(key, infer, graph, given, *options)
+
     def _grouped(self, facts: Sequence[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         graph, slots = self._graph, self._graph.variable_slots
         arguments, states = ([facts[slots[n]] for n in g] for g in (graph.arguments, graph.states))
@@ -204,7 +214,7 @@ class Symbol:
 
         If the arguments' shapes do not all follow, this warns and gives three Nones.
         """
-        shapes = inference.infer_shapes(self._graph, self._given_shapes(args, kwargs))
+        shapes = self._inferred(inference.infer_shapes, self._given_shapes(args, kwargs))
         try:
             inference.require_shapes(self._graph, shapes)
         except ShapeError as error:
@@ -221,13 +231,13 @@ class Symbol:
 
     def infer_shape_partial(self, *args: Any, **kwargs: Any) -> Any:
         """As `infer_shape`, with 0 for an unknown extent and () for an unknown shape."""
-        shapes = inference.infer_shapes(self._graph, self._given_shapes(args, kwargs), partial=True)
+        shapes = self._inferred(inference.infer_shapes, self._given_shapes(args, kwargs), True)
         return self._grouped([tuple(extent or 0 for extent in shape or ()) for shape in shapes])
 
     def infer_type_partial(self, *args: Any, **kwargs: Any) -> Any:
         """As `infer_type`, with None for an unknown dtype."""
         given = {name: as_dtype(dtype) for name, dtype in self._given(args, kwargs).items()}
-        dtypes = inference.infer_dtypes(self._graph, given)
+        dtypes = self._inferred(inference.infer_dtypes, given)
         return self._grouped([None if dtype is None else dtype.type for dtype in dtypes])
 
     def infer_type(self, *args: Any, **kwargs: Any) -> Any:
@@ -309,7 +319,7 @@ class Symbol:
 
     def tojson(self, remove_amp_cast: bool = True) -> str:
         """The graph in the JSON of MXNet 1.9.1."""
-        return symbol_json.dumps(self._heads)
+        return symbol_json.dumps(self._graph)
 
     def save(self, fname: str | os.PathLike[str], remove_amp_cast: bool = True) -> None:
         """Write `tojson()` to a file. If that fails, what the file held before stays whole."""

@@ -2,7 +2,8 @@
 
 import graphlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from json.encoder import encode_basestring
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from ophost.contract.inference import check_input_count
 from ophost.contract.params import as_text
 from ophost.dispatch.arguments import prop_for
 from ophost.errors import FileFormatError, UnknownOperatorError
-from ophost.graph.node import HIDDEN_KEYS, Edge, Operation, Variable, explain, in_order, stored_key
+from ophost.graph.indexed import IndexedGraph
+from ophost.graph.node import HIDDEN_KEYS, Edge, Operation, Variable, explain, stored_key
 from ophost.registry.declarations import SCRIPT
 from ophost.registry.host import current_host
 from ophost.registry.resolved import ResolvedOperator
@@ -75,44 +77,52 @@ def _notes(node: Variable | Operation) -> dict[str, str]:
     return {k: v for k, v in sorted(node.attributes.items()) if is_custom or not _is_hidden(k)}
 
 
-def _written_attributes(node: Variable | Operation) -> dict[str, str]:
-    notes, params = _notes(node), parameters_of(node) if isinstance(node, Operation) else {}
-    return {k: v for k, v in attributes_of(node).items() if k in params or k not in notes}
+def _written(node: Variable | Operation) -> tuple[str, str, dict[str, str]]:
+    """A node's `op` and its `attrs` field as JSON, and its notes."""
+    op, notes, params = "null", _notes(node), {}
+    if isinstance(node, Operation):
+        op = "Custom" if _is_custom(node.operator) else node.operator.name
+        params = parameters_of(node)
+    pairs = [
+        f"{encode_basestring(key)}: {encode_basestring(value)}"
+        for key, value in sorted((node.attributes | params).items())
+        if key in params or key not in notes
+    ]
+    return encode_basestring(op), f'"attrs": {{{", ".join(pairs)}}}, ' if pairs else "", notes
 
 
-def _as_json(value: Any) -> str:
+def dumps(graph: IndexedGraph) -> str:
+    numbers: dict[Variable | Operation, int] = {}
+    entries, variables, row_starts, notes = [], [], [0], {}
+    alike: dict[object, tuple[str, str, dict[str, str]]] = {}  # equal parameters share a prop
+    for number, node in enumerate(graph.nodes):
+        numbers[node], edges, kind = number, [], None
+        if isinstance(node, Variable):
+            variables.append(number)
+        else:
+            kind, arguments = id(node.prop), len(node.names.arguments)
+            for source, index in node.inputs:
+                # The third number counts the changes made to an auxiliary state.
+                edges.append(f"[{numbers[source]}, {index}, {0 if len(edges) < arguments else 1}]")
+        key = (kind, *node.attributes.items()) if node.attributes else kind
+        op, attributes, own_notes = alike.get(key) or alike.setdefault(key, _written(node))
+        name, inputs = encode_basestring(node.name), ", ".join(edges)
+        entries.append(f'{{"op": {op}, "name": {name}, {attributes}"inputs": [{inputs}]}}')
+        row_starts.append(row_starts[-1] + node.visible)
+        if own_notes:
+            notes[number] = own_notes
+    about: dict[str, list[Any]] = {"mxnet_version": ["int", _VERSION]}
+    if notes:
+        about[_NOTES] = ["str", json.dumps(notes)]
+    heads = [[numbers[node], index, 0] for node, index in graph.heads]
     # MXNet reads UTF-8, but no escape by number. Only a lone surrogate, which has no UTF-8, and a
     # rare control character get one.
-    return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace").decode()
-
-
-def dumps(heads: Sequence[Edge]) -> str:
-    nodes = in_order(heads)
-    numbers = {node: number for number, node in enumerate(nodes)}
-    entries, row_starts = [], [0]
-    for node in nodes:
-        op, states = "null", 0
-        if isinstance(node, Operation):
-            op = "Custom" if _is_custom(node.operator) else node.operator.name
-            states = len(node.states)
-        # An edge's third number counts the changes made to an auxiliary state.
-        versions = [0] * (len(node.inputs) - states) + [1] * states
-        edges = [[numbers[s], i, v] for (s, i), v in zip(node.inputs, versions, strict=True)]
-        attributes = {"attrs": found} if (found := _written_attributes(node)) else {}
-        entries.append(_as_json({"op": op, "name": node.name, **attributes, "inputs": edges}))
-        row_starts.append(row_starts[-1] + node.visible)
-    about: dict[str, list[Any]] = {"mxnet_version": ["int", _VERSION]}
-    if notes := {numbers[node]: found for node in nodes if (found := _notes(node))}:
-        about[_NOTES] = ["str", json.dumps(notes)]
-    rest = {
-        "arg_nodes": [numbers[node] for node in nodes if isinstance(node, Variable)],
-        "node_row_ptr": row_starts,
-        "heads": [[numbers[node], index, 0] for node, index in heads],
-        "attrs": about,
-    }
-    listed = ",\n    ".join(entries)
-    fields = "".join(f',\n  "{key}": {json.dumps(value)}' for key, value in rest.items())
-    return f'{{\n  "nodes": [\n    {listed}\n  ]{fields}\n}}\n'
+    listed = ",\n    ".join(entries).encode(errors="backslashreplace").decode()
+    return (
+        f'{{\n  "nodes": [\n    {listed}\n  ],\n  "arg_nodes": {variables},\n'
+        f'  "node_row_ptr": {row_starts},\n  "heads": {heads},\n'
+        f'  "attrs": {json.dumps(about)}\n}}\n'
+    )
 
 
 class RawNode(NamedTuple):
@@ -167,13 +177,18 @@ def _graph_attribute(document: Any, key: str, default: int | str) -> Any:
 
 def _raw_node(entry: Any, number: int, count: int, notes_by_node: Any) -> RawNode:
     try:
-        param, attr, attrs = (_field(entry, key, dict, {}) for key in ("param", "attr", "attrs"))
-        values, notes = (param | attrs, attr) if "param" in entry else (attr | attrs, {})
-        notes |= _field(notes_by_node, str(number), dict, {})
-        for key, value in (*values.items(), *notes.items()):
+        op, name = _field(entry, "op", str), _field(entry, "name", str)
+        values = _field(entry, "attrs", dict) if "attrs" in entry else {}
+        notes: dict[str, str] = {}
+        if "param" in entry:
+            values, notes = _field(entry, "param", dict) | values, _field(entry, "attr", dict, {})
+        elif "attr" in entry:
+            values = _field(entry, "attr", dict) | values
+        if notes_by_node != {}:
+            notes |= _field(notes_by_node, str(number), dict, {})
+        for key, value in (*values.items(), *notes.items()) if notes else values.items():
             if not isinstance(value, str):
                 raise ValueError(f"the value of {key!r:.60} should be in quotes")
-        op, name = _field(entry, "op", str), _field(entry, "name", str)
         inputs = _edges(_field(entry, "inputs", list), count)
         if op == "null" and inputs:
             raise ValueError("a variable has inputs")
@@ -183,13 +198,14 @@ def _raw_node(entry: Any, number: int, count: int, notes_by_node: Any) -> RawNod
 
 
 def _edges(edges: list[Any], count: int) -> list[tuple[int, int]]:
+    pairs = []
     for edge in edges:
-        is_edge = (
-            isinstance(edge, list) and len(edge) in (2, 3) and all(type(n) is int for n in edge)
-        )
+        is_edge = type(edge) is list and 2 <= len(edge) <= 3
+        is_edge = is_edge and type(edge[0]) is type(edge[1]) is type(edge[-1]) is int
         if not is_edge or not 0 <= edge[0] < count or edge[1] < 0:
             raise ValueError(f"{edge!r:.60} is no output of any of the {count} nodes")
-    return [(edge[0], edge[1]) for edge in edges]
+        pairs.append((edge[0], edge[1]))
+    return pairs
 
 
 def find_operators(
@@ -206,6 +222,18 @@ def find_operators(
     return found, missing
 
 
+def _order(nodes: list[RawNode], source: str) -> Iterable[int]:
+    """The nodes' numbers, each after those of its inputs, as most files have them already."""
+    if not any(edge[0] >= number for number, node in enumerate(nodes) for edge in node.inputs):
+        return range(len(nodes))
+    sources = {number: [edge[0] for edge in node.inputs] for number, node in enumerate(nodes)}
+    try:
+        return list(graphlib.TopologicalSorter(sources).static_order())
+    except graphlib.CycleError as error:
+        name = nodes[error.args[1][0]].name
+        raise FileFormatError(f"{source} has a cycle, through the node {name!r}") from None
+
+
 def loads(text: str | bytes, source: str) -> list[Edge]:
     raw = parse(text, source)
     operators, missing = find_operators(raw.nodes)
@@ -216,31 +244,27 @@ def loads(text: str | bytes, source: str) -> list[Edge]:
             f"{source} needs operators that are not registered: {names}. "
             f"Install their plugins, or import the code that registers them.{failures}"
         )
-    sources = {number: [edge[0] for edge in node.inputs] for number, node in enumerate(raw.nodes)}
-    try:
-        order = list(graphlib.TopologicalSorter(sources).static_order())
-    except graphlib.CycleError as error:
-        name = raw.nodes[error.args[1][0]].name
-        raise FileFormatError(f"{source} has a cycle, through the node {name!r}") from None
-
     built: dict[int, Variable | Operation] = {}
 
     def edges(pairs: list[tuple[int, int]]) -> list[Edge]:
+        found: list[Edge] = []
         for number, index in pairs:
             if index >= built[number].visible:
                 raise FileFormatError(
                     f"{source} uses output {index} of {built[number].name!r}, which has none such"
                 )
-        return [(built[number], index) for number, index in pairs]
+            found.append((built[number], index))
+        return found
 
     outputs_left = _SPARE_OUTPUTS + len(text)
-    for number in order:
+    for number in _order(raw.nodes, source):
         node, origin = raw.nodes[number], f"{source}, node {number}"
         inputs = edges(node.inputs)
         try:
             if node.op == "null":
                 built[number] = variable = Variable(node.name, node.values | node.notes, origin)
-                variable.stored_shape(), variable.stored_dtype()  # raise if malformed
+                if variable.attributes:
+                    variable.stored_shape(), variable.stored_dtype()  # raise if malformed
             else:
                 operator = operators[node.op, node.op_name]
                 built[number] = _operation(operator, node, inputs, origin, raw.version)
@@ -265,7 +289,7 @@ def _operation(
             attributes[key] = value
         elif (raw.op, key) != ("Custom", "op_type"):
             params[key] = value
-    absent = tuple(filter(None, attributes.pop(_ABSENT, "").split(",")))
+    absent = tuple(filter(None, attributes.pop(_ABSENT, "").split(","))) if attributes else ()
     if version < 905 and raw.op in ("argmax", "argmin") and params.get("axis") == "-1":
         del params["axis"]  # which then meant the whole array
 

@@ -26,7 +26,7 @@ _BY_NUMBER = {
 
 
 def fuse_epilogues(symbol: Symbol, is_train: bool) -> Symbol:
-    return symbol if is_train else symbol.rewrite(_fused)
+    return symbol if is_train or not symbol.has_operator(*_FUSED) else symbol.rewrite(_fused)
 
 
 def _fused(node: NodeView) -> Symbol | None:

@@ -16,7 +16,7 @@ _MOST_LAYERS = 64  # Ctrl-C waits for a group
 
 
 def group_layers(symbol: Symbol, is_train: bool) -> Symbol:
-    if is_train:
+    if is_train or not symbol.has_operator(*KINDS.values()):
         return symbol
     uses: dict[NodeView, int] = {}
 

@@ -45,6 +45,8 @@ def channel_terms(layer: str, *operands: Symbol, **params: Any) -> Symbol:
 def keep_channels_last(symbol: Symbol, is_train: bool) -> Symbol:
     if is_train or current_context().device_type != "cpu":
         return symbol
+    if not symbol.has_operator(Convolution, Deconvolution, ChannelsFirst):
+        return symbol
     return symbol.rewrite(_Layout().replace)
 
 
