@@ -29,12 +29,12 @@ def test_products_of_every_width(variant, dtype):
                 assert_array_equal(found, dense @ table, strict=True)
 
 
-@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize("threads, width", [(1, 3), (2, 1), (5, 1), (5, 3)])
 @pytest.mark.parametrize("columns", [1, 63, 64, 65, 200, 9000, 2**40])
-def test_a_transposed_product_stores_the_columns_that_occur(columns, threads):
+def test_a_transposed_product_stores_the_columns_that_occur(columns, threads, width):
     rng = np.random.default_rng(4)
     occurring = np.unique([0, columns - 1, *rng.integers(0, columns, 150)])
-    matrix, table = whole_numbers(rng, (7, len(occurring)), 0.6), whole_numbers(rng, (7, 3))
+    matrix, table = whole_numbers(rng, (7, len(occurring)), 0.6), whole_numbers(rng, (7, width))
     matrix[3], matrix[6] = 0, 1
     packed = stored(matrix, "csr")
     parts = packed.data, occurring[packed.indices.asnumpy()], packed.indptr
@@ -71,6 +71,24 @@ def test_ids_of_any_type_take_the_nearest_row(id_type, ids, dtype):
     assert found.asnumpy().ravel().tolist() == [0, 4, 2, 0, 4]
     assert table.grad.indices.asnumpy().tolist() == [0, 2, 4]
     assert table.grad.data.asnumpy().ravel().tolist() == [9, 4, 18]
+
+
+@pytest.mark.parametrize("id_type, width", [("int32", 1), ("float64", 16), ("int64", 40)])
+def test_a_large_batch_of_ids(id_type, width):
+    rng = np.random.default_rng(5)
+    ids, values = rng.integers(0, 3000, (3, 1501)), whole_numbers(rng, (3000, width))
+    table, head = nd.array(values), whole_numbers(rng, (*ids.shape, width))
+    table.attach_grad(stype="row_sparse")
+    with autograd.record():
+        found = nd.contrib.SparseEmbedding(
+            nd.array(ids, dtype=id_type), table, input_dim=3000, output_dim=width
+        )
+    found.backward(nd.array(head))
+    expected = np.zeros_like(values)
+    np.add.at(expected, ids, head)
+    assert_array_equal(found.asnumpy(), values[ids])
+    assert_array_equal(table.grad.indices.asnumpy(), np.unique(ids))
+    assert_array_equal(table.grad.asnumpy(), expected)
 
 
 @pytest.mark.parametrize("place, column", [(0, -1), (9, 50), (10, -1), (19, 50), (29, 50), (5, 4)])

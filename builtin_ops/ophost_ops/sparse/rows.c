@@ -50,23 +50,25 @@ static int move_block(void *closure, int64_t block) {
     return OPH_OK;
 }
 
-static int move(Move job) {
-    if (!job.row_bytes) return OPH_OK;
-    job.height = TASK_BYTES / (job.row_bytes + LINE) + 1;
-    int64_t blocks = (job.count + job.height - 1) / job.height;
-    return oph_parallel_for(move_block, &job, blocks, job.count * (job.row_bytes + LINE) / MOVED);
+/* `job` may be the first member of the task's closure. */
+static int move(oph_task task, Move *job) {
+    if (!job->row_bytes) return OPH_OK;
+    job->height = TASK_BYTES / (job->row_bytes + LINE) + 1;
+    int64_t blocks = (job->count + job->height - 1) / job->height;
+    return oph_parallel_for(task, job, blocks, job->count * (job->row_bytes + LINE) / MOVED);
 }
 
 /* packed[i] = table[rows[i]], or zeros where rows[i] is negative. */
 OPH_EXPORT int gather_rows(const void *table, const int64_t *rows, void *packed, int64_t count,
                            int64_t row_bytes) {
-    return move((Move){(char *)table, packed, rows, count, row_bytes});
+    return move(move_block, &(Move){(char *)table, packed, rows, count, row_bytes});
 }
 
 /* table[rows[i]] = packed[i]. No row is negative or repeated. */
 OPH_EXPORT int scatter_rows(void *table, const int64_t *rows, const void *packed, int64_t count,
                             int64_t row_bytes) {
-    return move((Move){table, (char *)packed, rows, count, row_bytes, .is_scatter = 1});
+    return move(move_block, &(Move){table, (char *)packed, rows, count, row_bytes,
+                                    .is_scatter = 1});
 }
 
 typedef struct {
@@ -137,7 +139,8 @@ OPH_EXPORT int sum_rows(const int64_t *starts, const int64_t *picks, const void 
     job.height = 4 * TASK_BYTES / (bytes / count) + 1;
     job.is_far = table_rows * job.row_bytes > CACHED;
     oph_task task = element_bytes == sizeof(float) ? sum_block_float : sum_block_double;
-    return oph_parallel_for(task, &job, (count + job.height - 1) / job.height, weights ? bytes / 2 : bytes / MOVED);
+    int64_t work = weights ? bytes / 2 : bytes / MOVED;
+    return oph_parallel_for(task, &job, (count + job.height - 1) / job.height, work);
 }
 
 /* An id out of range takes the nearest row, and NaN takes the first. */
@@ -162,15 +165,34 @@ OPH_EXPORT void rows_of_ids(const void *ids, int64_t kind, int64_t count, int64_
     else CLIP(double)
 }
 
-/* out[i] = table[the row of ids[i]]. `scratch` has `count` elements. */
+typedef struct {
+    Move move;
+    const char *ids;
+    int64_t kind, bound;
+} Lookup;
+
+static int look_up_block(void *closure, int64_t block) {
+    const Lookup job = *(Lookup *)closure;
+    int64_t rows[TASK_BYTES / LINE + 1], first = block * job.move.height;
+    int64_t id_bytes = job.kind == IDS_INT32 || job.kind == IDS_FLOAT32 ? 4 : 8;
+    Move part = job.move;
+    part.rows = rows;
+    part.packed += first * part.row_bytes;
+    part.count = smaller(part.height, part.count - first);
+    rows_of_ids(job.ids + first * id_bytes, job.kind, part.count, job.bound, rows);
+    return move_block(&part, 0);
+}
+
+/* out[i] = table[the row of ids[i]]. */
 OPH_EXPORT int look_up(const void *ids, int64_t kind, int64_t count, int64_t bound,
-                       const void *table, void *out, int64_t row_bytes, int64_t *scratch) {
-    rows_of_ids(ids, kind, count, bound, scratch);
-    return gather_rows(table, scratch, out, count, row_bytes);
+                       const void *table, void *out, int64_t row_bytes) {
+    Lookup job = {{(char *)table, out, NULL, count, row_bytes}, ids, kind, bound};
+    return move(look_up_block, &job.move);
 }
 
 /* Lists the rows that the ids name in `rows`, ascending, and returns their number. out[r] is the
- * sum, in their order, of the values whose id names rows[r]. `scratch` has 7 * count + 1 elements. */
+ * sum, in their order, of the values whose id names rows[r]. `rows` has room for one more, and
+ * `scratch` has 7 * count + 1 elements. */
 OPH_EXPORT int64_t sum_by_id(const void *ids, int64_t kind, int64_t count, int64_t bound,
                              const void *values, int64_t *rows, void *out, int64_t width,
                              int64_t element_bytes, int64_t *scratch) {

@@ -9,6 +9,7 @@ import numpy as np
 from ophost import Array, Call, CLibrary
 
 _LIBRARY = CLibrary(Path(__file__).with_name("rows.c"))
+_FROM_THE_HEAP = 1 << 17  # bytes below which malloc maps no fresh pages, and beats the pool
 _ID_KINDS = {np.dtype(name): kind for kind, name in enumerate(["i4", "i8", "f4", "f8"])}
 
 
@@ -102,8 +103,8 @@ def rows_of(ids: Array, bound: int) -> Array:
 
 def look_up(table: Array, ids: Array, out: Array) -> Array:
     """`gather` for the rows of a matrix that the ids name."""
-    (bound, width), scratch = table.shape, np.empty(ids.size, np.int64)
-    _LIBRARY.look_up(*_described(ids), bound, table, out, width * table.itemsize, scratch)
+    bound, width = table.shape
+    _LIBRARY.look_up(*_described(ids), bound, table, out, width * table.itemsize)
     return out
 
 
@@ -114,7 +115,8 @@ def sum_by_id(call: Call, values: Array, ids: Array, bound: int) -> tuple[Array,
         rows, starts, order = grouped(rows_of(ids, bound), bound)
         return sum_rows(call, values.reshape(count, width), starts, order), rows
     most = min(count, bound)
-    sums, rows = call.scratch((most, width), values.dtype), np.empty(most + 1, np.int64)
+    allocate = np.empty if most * width * values.itemsize < _FROM_THE_HEAP else call.scratch
+    sums, rows = allocate((most, width), values.dtype), np.empty(most + 1, np.int64)
     scratch = np.empty(7 * count + 1, np.int64)
     found = _LIBRARY.sum_by_id(
         *_described(ids), bound, values, rows, sums, width, values.itemsize, scratch

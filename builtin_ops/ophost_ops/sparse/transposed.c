@@ -8,7 +8,20 @@
 
 #include "ophost.h"
 
-enum { LINE = 64 };
+/* Entries go in batches, whose indices are all read before anything is stored. A processor that
+ * lets no load pass a store of unknown address would otherwise take them strictly one by one. */
+enum { BATCH = 8 };
+
+#define EACH(count) _Pragma("GCC unroll 8") for (int e = 0; e < (count); e++)
+
+/* Calls `function(..., k, count)` for runs of a span's entries. Each count is a constant. */
+#define IN_BATCHES(span, function, ...)                                        \
+    {                                                                          \
+        int64_t k = (span).start, stop = (span).stop;                          \
+        for (; k + BATCH <= stop; k += BATCH) function(__VA_ARGS__, k, BATCH); \
+        for (; k + 2 <= stop; k += 2) function(__VA_ARGS__, k, 2);             \
+        if (k < stop) function(__VA_ARGS__, k, 1);                             \
+    }
 
 /* 64 columns: which of them occur, and how many columns before them do. */
 typedef struct {
@@ -27,6 +40,8 @@ typedef struct {
     Span *spans;
     int64_t *firsts, *columns; /* a band's rows of the result start at firsts[band] */
     int64_t rows, word_count, bands;
+    const float *weights, *vector; /* these four are null, but for `multiply_vector` */
+    float *sums, *out;
 } Ranking;
 
 OPH_INLINE int64_t first_word(const Ranking *job, int64_t band) {
@@ -40,6 +55,15 @@ OPH_INLINE int64_t search(const int64_t *indices, Span row, int64_t column) {
     return at + (count && indices[at] < column);
 }
 
+OPH_INLINE void mark(const Ranking job, int64_t row, int64_t k, int count) {
+    int64_t columns[BATCH];
+    EACH(count) columns[e] = job.indices[k + e];
+    EACH(count) job.words[columns[e] >> 6].marks |= 1ull << (columns[e] & 63);
+    if (!job.sums) return;
+    float factor = job.vector[row];
+    EACH(count) job.sums[columns[e]] += job.weights[k + e] * factor;
+}
+
 static int mark_band(void *closure, int64_t band) {
     const Ranking job = *(Ranking *)closure;
     int64_t first = first_word(&job, band), end = first_word(&job, band + 1), count = 0;
@@ -50,9 +74,8 @@ static int mark_band(void *closure, int64_t band) {
         spans[i].stop = band + 1 == job.bands ? row.stop : search(job.indices, row, 64 * end);
     }
     memset(job.words + first, 0, (end - first) * sizeof(Word));
-    for (int64_t i = 0; i < job.rows; i++)
-        for (int64_t k = spans[i].start, stop = spans[i].stop; k < stop; k++)
-            job.words[job.indices[k] >> 6].marks |= 1ull << (job.indices[k] & 63);
+    if (job.sums) memset(job.sums + 64 * first, 0, 64 * (end - first) * sizeof(float));
+    for (int64_t i = 0; i < job.rows; i++) IN_BATCHES(spans[i], mark, job, i)
     for (int64_t w = first; w < end; w++) count += __builtin_popcountll(job.words[w].marks);
     job.firsts[band + 1] = count;
     return OPH_OK;
@@ -63,10 +86,21 @@ static int rank_band(void *closure, int64_t band) {
     int64_t rank = job.firsts[band];
     for (int64_t w = first_word(&job, band), end = first_word(&job, band + 1); w < end; w++) {
         job.words[w].rank = rank;
-        for (uint64_t marks = job.words[w].marks; marks; marks &= marks - 1)
-            job.columns[rank++] = 64 * w + __builtin_ctzll(marks);
+        for (uint64_t marks = job.words[w].marks; marks; marks &= marks - 1, rank++) {
+            int64_t column = job.columns[rank] = 64 * w + __builtin_ctzll(marks);
+            if (job.sums) job.out[rank] = job.sums[column];
+        }
     }
     return OPH_OK;
+}
+
+static int64_t run_ranking(Ranking job) {
+    int64_t work = 4 * (job.indptr[job.rows] + job.word_count);
+    oph_parallel_for(mark_band, &job, job.bands, work);
+    job.firsts[0] = 0;
+    for (int64_t band = 0; band < job.bands; band++) job.firsts[band + 1] += job.firsts[band];
+    oph_parallel_for(rank_band, &job, job.bands, work);
+    return job.firsts[job.bands];
 }
 
 /* Lists the columns that occur, ascending, and returns their number. For `scatter_products` it
@@ -74,14 +108,18 @@ static int rank_band(void *closure, int64_t band) {
 OPH_EXPORT int64_t rank_columns(const int64_t *indptr, const int64_t *indices, int64_t *words,
                                 int64_t *spans, int64_t *firsts, int64_t *columns, int64_t rows,
                                 int64_t word_count, int64_t bands) {
-    Ranking job = {indptr,  indices, (Word *)words, (Span *)spans, firsts,
-                   columns, rows,    word_count,    bands};
-    int64_t work = 4 * (indptr[rows] + word_count);
-    oph_parallel_for(mark_band, &job, bands, work);
-    firsts[0] = 0;
-    for (int64_t band = 0; band < bands; band++) firsts[band + 1] += firsts[band];
-    oph_parallel_for(rank_band, &job, bands, work);
-    return firsts[bands];
+    return run_ranking((Ranking){indptr, indices, (Word *)words, (Span *)spans, firsts, columns,
+                                 rows, word_count, bands});
+}
+
+/* `rank_columns`, and in the same pass over the matrix its transpose times a vector, into `out`.
+ * `sums` is scratch space for all 64 * word_count columns. */
+OPH_EXPORT int64_t multiply_vector(const int64_t *indptr, const int64_t *indices, int64_t *words,
+                                   int64_t *spans, int64_t *firsts, int64_t *columns, int64_t rows,
+                                   int64_t word_count, int64_t bands, const float *weights,
+                                   const float *vector, float *sums, float *out) {
+    return run_ranking((Ranking){indptr, indices, (Word *)words, (Span *)spans, firsts, columns,
+                                 rows, word_count, bands, weights, vector, sums, out});
 }
 
 typedef struct {
@@ -98,37 +136,28 @@ OPH_INLINE int64_t rank_of(const Word *words, int64_t column) {
     return word.rank + __builtin_popcountll(word.marks << (~column & 63)) - 1;
 }
 
-/* The commonest widths get loops of their own, which keep the table's row in registers. */
 #define SCATTER(REAL)                                                                           \
-    OPH_INLINE void add_##REAL(const Products job, Span span, const REAL *restrict row,         \
-                               REAL *restrict out, int64_t width) {                             \
-        const REAL *weights = job.weights;                                                      \
-        for (int64_t k = span.start; k < span.stop; k++) {                                      \
-            if (width * sizeof(REAL) > LINE && k + 3 < span.stop)                               \
-                __builtin_prefetch(out + rank_of(job.words, job.indices[k + 3]) * width, 1);    \
-            REAL weight = weights[k], *sums = out + rank_of(job.words, job.indices[k]) * width; \
-            for (int64_t j = 0; j < width; j += LANES(REAL))                                    \
-                if (j + LANES(REAL) <= width)                                                   \
-                    *(Wide_##REAL *)(sums + j) += weight * *(const Wide_##REAL *)(row + j);     \
-                else                                                                            \
-                    for (int64_t t = j; t < width; t++) sums[t] += weight * row[t];             \
+    OPH_INLINE void add_##REAL(const Products job, int64_t i, int64_t width, int64_t k,         \
+                               int count) {                                                     \
+        const REAL *row = (const REAL *)job.table + i * width;                                  \
+        REAL *sums[BATCH], weights[BATCH];                                                      \
+        EACH(count) weights[e] = ((const REAL *)job.weights)[k + e];                            \
+        EACH(count) sums[e] = (REAL *)job.out + rank_of(job.words, job.indices[k + e]) * width; \
+        int64_t j = 0;                                                                          \
+        for (; j + LANES(REAL) <= width; j += LANES(REAL)) {                                    \
+            Wide_##REAL part = *(const Wide_##REAL *)(row + j);                                 \
+            EACH(count) *(Wide_##REAL *)(sums[e] + j) += weights[e] * part;                     \
         }                                                                                       \
-    }                                                                                           \
-    OPH_INLINE void band_##REAL(const Products job, int64_t band, int64_t width) {              \
-        REAL *out = job.out;                                                                    \
-        int64_t first = job.firsts[band], end = job.firsts[band + 1];                           \
-        memset(out + first * width, 0, (end - first) * width * sizeof(REAL));                   \
-        for (int64_t i = 0; i < job.rows; i++)                                                  \
-            add_##REAL(job, job.spans[band * job.rows + i], (const REAL *)job.table + i * width, \
-                       out, width);                                                             \
+        for (; j < width; j++) EACH(count) sums[e][j] += weights[e] * row[j];                   \
     }                                                                                           \
     static int scatter_##REAL(void *closure, int64_t band) {                                    \
         const Products job = *(Products *)closure;                                              \
-        if (job.width == 1) band_##REAL(job, band, 1);                                          \
-        else if (job.width == 16) band_##REAL(job, band, 16);                                   \
-        else if (job.width == 32) band_##REAL(job, band, 32);                                   \
-        else if (job.width == 64) band_##REAL(job, band, 64);                                   \
-        else band_##REAL(job, band, job.width);                                                 \
+        int64_t first = job.firsts[band], end = job.firsts[band + 1], width = job.width;        \
+        const Span *spans = job.spans + band * job.rows;                                        \
+        memset((REAL *)job.out + first * width, 0, (end - first) * width * sizeof(REAL));       \
+        for (int64_t i = 0; i < job.rows; i++)                                                  \
+            if (width == 1) IN_BATCHES(spans[i], add_##REAL, job, i, 1)                         \
+            else IN_BATCHES(spans[i], add_##REAL, job, i, width)                                \
         return OPH_OK;                                                                          \
     }
 

@@ -57,9 +57,11 @@ class BaseSparseNDArray(NDArray):
     @property
     def _value(self) -> SparseData:
         """The way to the values for all that computes, which so never meets a malformed array."""
-        value = self._unchecked
+        storage = self._storage
+        is_current = not storage.is_busy and storage.sparse.matrix is None
+        value: SparseData = storage.sparse.value if is_current else self._unchecked
         if value._derived is None:
-            value = self._storage.sparse.value = value._sealed(copy=False)
+            value = storage.sparse.value = value._sealed(copy=False)
         return value
 
     def _share(self, value: SparseData, matrix: Any) -> None:
