@@ -12,7 +12,8 @@ class Sample:
     raises: the error with which this call must be refused.
     loss: for an operator that ignores the incoming gradient, the function of the inputs whose sum
         backward differentiates. By default that is the output.
-    skip_gradient: why finite differences cannot check this call, if they cannot.
+    skip_gradient: why finite differences cannot check this call, if they cannot, or why an
+        `ArrayOp` has no backward.
     """
 
     name: str

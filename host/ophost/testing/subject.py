@@ -12,6 +12,7 @@ import numpy as np
 from ophost import autograd
 from ophost.array.creation import array as make_array
 from ophost.array.ndarray import NDArray
+from ophost.contract.array_op import ArrayOp
 from ophost.contract.plan import Plan
 from ophost.contract.sample import Sample
 from ophost.dispatch.invoke import invoke
@@ -70,10 +71,14 @@ class Subject:
         self.inputs: list[Array] = [np.array(value, order="C", ndmin=1) for value in given]
         self.plan = self.new_plan()
         self.names = self.plan.names
+        # Such an operator refuses a gradient, where a non-differentiable one would give zeros.
+        is_forward_only = sample.skip_gradient and (
+            getattr(type(self.plan.prop), "backward", None) is ArrayOp.backward
+        )
         self.varied = [
             index
             for index, is_differentiable in enumerate(self.plan.differentiable)
-            if is_differentiable and self.inputs[index].dtype.kind == "f"
+            if is_differentiable and self.inputs[index].dtype.kind == "f" and not is_forward_only
         ]
 
     def new_plan(self) -> Plan:

@@ -167,7 +167,7 @@ class FusedLayers(ArrayOp):
 
     def infer_shape(self, in_shape: Any) -> Any:
         inputs, outputs = _shapes(_parsed(self.layers), in_shape)
-        return inputs, outputs[-1:] or [None], []
+        return inputs, [outputs[-1] if outputs else None], []
 
     def prepare(self, in_shapes: list[Shape], in_dtypes: list[DType]) -> _Script:
         return _Script(_parsed(self.layers), in_shapes)
