@@ -17,7 +17,8 @@ from ophost.build import compiler_flags, variant_flags
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build" / "arm64"
-EMULATOR = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+# The default CPU has SVE and pointer authentication, which are very slow to emulate.
+EMULATOR = ["qemu-aarch64", "-cpu", "neoverse-n1", "-L", "/usr/aarch64-linux-gnu"]
 
 
 def build(source, variant, flags):
