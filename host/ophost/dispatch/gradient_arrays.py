@@ -1,6 +1,7 @@
 """What the tape and the executor both do with gradients, which travel read-only."""
 
 from collections.abc import Sequence
+from sys import getrefcount
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from ophost.array.ndarray import NDArray, copy_of
 from ophost.array.sparse import wrap, zeros_of
 from ophost.array.spec import Spec
 from ophost.array.storage import Storage
+from ophost.contract.array_plan import _HELD_ONCE
 from ophost.errors import ParameterError, ShapeError
 from ophost.runtime.locks import fork_safe_lock
 
@@ -40,6 +42,32 @@ def added(first: NDArray, second: NDArray) -> NDArray:
             np.add(first._data, second._data, out=result._data)
         result._storage.is_spare = True
     return result._read_only()
+
+
+def add_into(grads: list[Any], index: int, term: NDArray) -> None:
+    """Add to one of the gradients, in its own memory if nothing else can reach that."""
+    is_dense = type(term) is NDArray and not term._storage.is_busy
+    if not (is_dense and grads[index]._storage.is_spare and _is_unshared(grads, index)):
+        grads[index] = added(grads[index], term)
+        return
+    total = grads[index]._data.view()
+    total.setflags(write=True)
+    with np.errstate(all="ignore"):
+        np.add(total, term._data, out=total)
+
+
+def _is_unshared(grads: list[Any], index: int) -> bool:
+    """A backward may hand a spare gradient on to two inputs, or keep it. Reference counts tell."""
+    if getrefcount(grads[index]) != _HELD_ONCE:
+        return False
+    grad = grads[index]
+    return (
+        type(grad) is NDArray
+        and type(grad._data) is np.ndarray
+        and not (grad._storage.is_busy or grad._storage.exposed)
+        and getrefcount(grad._storage) == _HELD_ONCE
+        and getrefcount(grad._data) == getrefcount(grad._data.base) == _HELD_ONCE
+    )
 
 
 def head_gradient(spec: Spec, given: Any) -> NDArray:

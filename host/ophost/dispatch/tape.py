@@ -7,7 +7,7 @@ from typing import Any
 
 from ophost.array.ndarray import NDArray
 from ophost.array.spec import Spec
-from ophost.dispatch.gradient_arrays import added, with_zeros
+from ophost.dispatch.gradient_arrays import add_into, with_zeros
 from ophost.errors import GradientError, blame
 from ophost.registry.host import Host, current, current_host
 
@@ -89,8 +89,12 @@ def gradients(
                 slots = arriving[source] = [None] * len(source.specs)
                 heappush(queue, (source.rank, source))
             grad = grads[position]
-            if grad is not None and wanted[position]:
-                slots[index] = grad if slots[index] is None else added(slots[index], grad)
+            if grad is None or not wanted[position]:
+                continue
+            if slots[index] is None:
+                slots[index] = grad
+            else:
+                add_into(slots, index, grad)
         if not queue:
             return reached
         node = heappop(queue)[1]

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 from ophost.array.ndarray import NDArray
 from ophost.contract.saving import Guard, check_intact, save, save_attributes
-from ophost.dispatch.gradient_arrays import added, head_gradient, with_zeros
+from ophost.dispatch.gradient_arrays import add_into, added, head_gradient, with_zeros
 from ophost.graph import overlap
 from ophost.graph.constants import Constants
 from ophost.graph.planning import Program, Step
@@ -138,7 +138,7 @@ class Run:
                     if grads[slot] is None:
                         grads[slot] = grad
                     elif grad is not None:
-                        grads[slot] = added(grads[slot], grad)
+                        add_into(grads, slot, grad)
         except Exception as error:
             overlap.finish(self.program.queued, states, "backward")
             step.node.explain(error, "backward")
