@@ -43,5 +43,5 @@ def _filled(name, shape):
     return rng.normal(0, spread, shape).astype("float32")
 
 
-#: The gradient that is compared: the last layer's. Earlier ones differ wherever a ReLU was at 0.
+#: The gradient that is compared: the last layer's, which the fewest ReLUs' roundings reach.
 COMPARED = "stage4b_conv2_weight"

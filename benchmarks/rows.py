@@ -280,9 +280,10 @@ def convolution(label, shape, filters, size, groups=1, wrt=()):
 
 
 def network(label, name, shape, wrt=()):
-    return Row(
-        _trained(label, wrt), _text(shape), "network", None, {"name": name, "shape": shape}, wrt
-    )
+    params = {"name": name, "shape": shape}
+    # A ReLU whose input rounds to the other side of 0 changes a whole filter's gradient.
+    agreement = 0.99 if wrt else 0.999
+    return Row(_trained(label, wrt), _text(shape), "network", None, params, wrt, 0, agreement)
 
 
 GROUPS = {
