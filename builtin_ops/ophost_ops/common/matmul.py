@@ -44,6 +44,31 @@ def product(a: Array, b: Array, out: Array, bias: Array | None = None) -> Array:
     return out
 
 
+def dense_product(data: Array, weight: Array, bias: Array | None, out: Array) -> Array:
+    """`product` of the rows of `data` with `weight.T`, for C-contiguous arrays of any rank.
+
+    It makes no views, which for a small layer would take as long as the product.
+    """
+    columns, depth = weight.shape
+    rows = out.size // columns
+    if out.dtype == _FLOAT32 and _SMALLEST_POOLED <= out.size * depth < _LARGEST_POOLED:
+        table = _dense_table(rows, columns, depth, bias is not None)
+        _LIBRARY.multiply_on_pool(table, data, weight, bias, out)
+    else:
+        product(data.reshape(rows, depth), weight.T, out.reshape(rows, columns), bias)
+    return out
+
+
+@functools.lru_cache(maxsize=1024)
+def _dense_table(rows: int, columns: int, depth: int, has_bias: bool) -> Array:
+    return _table(
+        ((rows, depth), (4 * depth, 4)),
+        ((depth, columns), (4, 4 * depth)),
+        ((rows, columns), (4 * columns, 4)),
+        ((columns,), (4,)) if has_bias else ((), ()),
+    )
+
+
 def _in_memory_order(matrices: Array) -> Array | None:
     if matrices.flags.c_contiguous:
         return matrices

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from ophost import Array, Call, DType, Param, Sample, Shape, ShapeError, register
-from ophost_ops.common.matmul import product
+from ophost_ops.common.matmul import dense_product, product
 from ophost_ops.nn.biased import BiasedLayer
 
 
@@ -53,9 +53,7 @@ class FullyConnected(BiasedLayer):
         return math.prod(leading), features
 
     def forward(self, data: Array, weight: Array, bias: Array | None, *, call: Call) -> Array:
-        out = call.output()
-        product(data.reshape(call.prepared), weight.T, out.reshape(-1, self.num_hidden), bias)
-        return out
+        return dense_product(data, weight, bias, call.output())
 
     @np.errstate(all="ignore")
     def backward(self, grad: Array, data: Array, weight: Array, *, call: Call) -> Any:

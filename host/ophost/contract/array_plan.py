@@ -33,6 +33,8 @@ _HELD_ONCE = 2
 class ArrayPlan(Plan):
     prop: "ArrayOp"
     is_stateless = True
+    #: Set on a graph's copy of the plan, if nothing else will see the first input's memory.
+    owns_input = False
 
     def __init__(self, name: str, op: "ArrayOp", specs: Sequence[Spec], ctx: Context) -> None:
         super().__init__(name, op, specs, ctx)
@@ -212,6 +214,8 @@ class ArrayPlan(Plan):
                 view = result.view()
                 view.setflags(write=source.writable)
                 return source._view(view)
+        elif self.owns_input and _is_reshaped(result, inputs[0]._data) and inputs[0].writable:
+            return NDArray(inputs[0]._data.reshape(spec.shape), spec, inputs[0]._storage)
         results[index] = None  # a later result may now have the memory to itself
         return copy_of(result, self.ctx)
 
@@ -280,6 +284,11 @@ class ArrayPlan(Plan):
         if result.nbytes >= SMALLEST_POOLED:
             storage.is_spare = True
         return NDArray(read_only_view(result), spec, storage)
+
+
+def _is_reshaped(result: Array, data: Array) -> bool:
+    is_alike = result.size == data.size and result.dtype == data.dtype
+    return is_alike and result.flags.c_contiguous and np.may_share_memory(result, data)
 
 
 def _may_overlap(one: NDArray, other: NDArray) -> bool:

@@ -1,6 +1,7 @@
 """Turn a graph and its inputs' specs into flat lists of steps, forward and backward."""
 
 import copy
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from operator import itemgetter
@@ -8,6 +9,7 @@ from typing import Any
 
 from ophost.array.ndarray import NDArray
 from ophost.array.spec import Spec
+from ophost.contract.array_plan import ArrayPlan
 from ophost.contract.plan import Gradients
 from ophost.contract.saving import SavedCall
 from ophost.dispatch.invoke import plan_for
@@ -102,6 +104,17 @@ class Step:
 
 def _returns_view(step: Step) -> bool:
     return bool(step.plan.is_stateless and step.plan.prop.returns_view)
+
+
+def _may_only_reshape(step: Step) -> bool:
+    """Whether its one output has the elements of its first input in another shape."""
+    plan = step.plan
+    if type(plan) is not ArrayPlan or not step.inputs or len(step.outputs) > 1:
+        return False
+    before, after = plan.in_specs[0], plan.out_specs[0]
+    if after is None or after.shape == before.shape:
+        return False
+    return before.ctx.is_cpu and math.prod(after.shape) == math.prod(before.shape)
 
 
 class Program:
@@ -262,6 +275,11 @@ class Program:
                 and slot not in held
             ):
                 step.overwrites = index
+            elif _may_only_reshape(step):
+                own = step.inputs[0]
+                if own in producers and uses[own] == 1 and not (own in lasting or own in held):
+                    step.plan = copy.copy(step.plan)
+                    step.plan.owns_input = True
         for slot, producer in producers.items():
             if slot in frozen and getattr(self.specs[slot], "stype", "default") == "default":
                 producer.frozen.append(slot)

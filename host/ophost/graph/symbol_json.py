@@ -96,7 +96,8 @@ def dumps(graph: IndexedGraph) -> str:
     entries, variables, row_starts, notes = [], [], [0], {}
     alike: dict[object, tuple[str, str, dict[str, str]]] = {}  # equal parameters share a prop
     for number, node in enumerate(graph.nodes):
-        numbers[node], edges, kind = number, [], None
+        numbers[node], kind = number, None
+        edges: list[str] = []
         if isinstance(node, Variable):
             variables.append(number)
         else:

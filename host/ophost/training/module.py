@@ -16,6 +16,7 @@ from ophost.graph import binding
 from ophost.graph.symbol import Symbol
 from ophost.model import PathLike, Weights
 from ophost.runtime.context import CPU, as_context
+from ophost.training import module_pickling
 from ophost.training.base_module import (
     DEFAULT_INITIALIZER,
     DEFAULT_OPTIMIZER_PARAMS,
@@ -116,6 +117,9 @@ class Module(BaseModule):
 
     def load_optimizer_states(self, fname: PathLike) -> None:
         self._updater.set_states(Path(fname).read_bytes())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return module_pickling.reduced(self)
 
     # Names and shapes
 
