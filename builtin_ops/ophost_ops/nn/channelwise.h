@@ -2,6 +2,7 @@
  * array is divided, which does not depend on the threads. Define REAL_BYTES first. */
 #include <stdlib.h>
 
+#include "../common/loops.h"
 #include "../common/real_vector.h"
 
 /* `Tiling` in channelwise.py. */
@@ -15,22 +16,19 @@ typedef struct {
     int64_t band, first, slots, start, step, end;
 } Tile;
 
-OPH_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-OPH_INLINE int64_t parts_of(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
-
 static int64_t count_bands(const Tiling *t) {
-    return t->size ? parts_of(t->size, t->slots * t->run * t->tile_rows) : 0;
+    return t->size ? ceil_div(t->size, t->slots * t->run * t->tile_rows) : 0;
 }
 
 static int run_tiles(oph_task task, void *job, const Tiling *t) {
-    return oph_parallel_for(task, job, count_bands(t) * parts_of(t->slots, t->tile_slots), t->size);
+    return oph_parallel_for(task, job, count_bands(t) * ceil_div(t->slots, t->tile_slots), t->size);
 }
 
 static Tile locate(const Tiling *t, int64_t tile) {
-    int64_t columns = parts_of(t->slots, t->tile_slots), band = tile / columns;
+    int64_t columns = ceil_div(t->slots, t->tile_slots), band = tile / columns;
     int64_t first = tile % columns * t->tile_slots, step = t->slots * t->run;
-    int64_t top = band * t->tile_rows * step, end = least(top + t->tile_rows * step, t->size);
-    return (Tile){band, first, least(t->tile_slots, t->slots - first), top + first * t->run, step,
+    int64_t top = band * t->tile_rows * step, end = smaller(top + t->tile_rows * step, t->size);
+    return (Tile){band, first, smaller(t->tile_slots, t->slots - first), top + first * t->run, step,
                   end};
 }
 
@@ -136,7 +134,7 @@ OPH_INLINE int sum_tile(int kind, const Sums *job, int64_t index) {
     for (; at + (GANG - 1) * step + tile.slots <= tile.end; at += GANG * step)
         sum_rows(kind, x + at, g + at, GANG, step, tile.slots, centres, totals, products);
     for (; at < tile.end; at += step) {
-        int64_t count = least(tile.slots, tile.end - at); /* the last row may be short */
+        int64_t count = smaller(tile.slots, tile.end - at); /* the last row may be short */
         sum_rows(kind, x + at, g + at, 1, step, count, centres, totals, products);
     }
     return OPH_OK;
@@ -199,7 +197,7 @@ OPH_INLINE int map_tile(int has_g, const Map *job, int64_t index) {
     for (int64_t start = tile.start; start < tile.end; start += tile.step) {
         if (run == 1)
             map_values(has_g, x + start, g + start, job->out + start,
-                       least(tile.slots, tile.end - start), terms, slots, 1);
+                       smaller(tile.slots, tile.end - start), terms, slots, 1);
         else
             for (int64_t i = 0, at = start; i < tile.slots; i++, at += run)
                 map_values(has_g, x + at, g + at, job->out + at, run, terms + i, slots, 0);

@@ -1,10 +1,8 @@
 /* The kernels of leaky_relu.py. No output overlaps an input. Define REAL_BYTES first. */
+#include "../common/loops.h"
 #include "../common/partial_vector.h"
 
 enum { BLOCK = 8192 };
-
-OPH_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
-OPH_INLINE int64_t parts_of(int64_t whole, int64_t part) { return (whole + part - 1) / part; }
 
 /* Scale `values` where `data` is not positive. The `count` slopes take turns, `run` values each. */
 typedef struct {
@@ -21,10 +19,11 @@ OPH_INLINE void leak_values(Leak job, int64_t at, vector slope, int lanes) {
 
 static int leak_task(void *closure, int64_t block) {
     Leak job = *(const Leak *)closure;
-    int64_t at = block * BLOCK, end = least(at + BLOCK, job.size);
+    int64_t at = block * BLOCK, end = smaller(at + BLOCK, job.size);
     while (at < end) {
         int64_t index = at / job.run % job.count;
-        int64_t stop = least(end, at + (job.run == 1 ? job.count - index : job.run - at % job.run));
+        int64_t stop =
+            smaller(end, at + (job.run == 1 ? job.count - index : job.run - at % job.run));
         const real *slopes = job.slopes + index;
         if (job.run == 1) {
             for (; at + LANES <= stop; at += LANES, slopes += LANES)
@@ -40,7 +39,7 @@ static int leak_task(void *closure, int64_t block) {
 }
 
 static int run_leak(Leak job) {
-    return oph_parallel_for(leak_task, &job, parts_of(job.size, BLOCK), job.size);
+    return oph_parallel_for(leak_task, &job, ceil_div(job.size, BLOCK), job.size);
 }
 
 /* For each plane of `run` values, the sum of `grad * data` where `data` is not positive. */
@@ -59,7 +58,7 @@ OPH_INLINE vector slope_terms(vector g, vector x) { return choose((bits)(x > 0),
 static int slope_sums_task(void *closure, int64_t task) {
     const SlopeSums *job = closure;
     int64_t step = planes_in_task(job), run = job->run;
-    for (int64_t plane = task * step; plane < least((task + 1) * step, job->planes); plane++) {
+    for (int64_t plane = task * step; plane < smaller((task + 1) * step, job->planes); plane++) {
         const real *g = job->grad + plane * run, *x = job->data + plane * run;
         wide lanes = {0};
         double total = 0;
@@ -74,7 +73,7 @@ static int slope_sums_task(void *closure, int64_t task) {
 }
 
 static int run_slope_sums(SlopeSums job) {
-    int64_t tasks = parts_of(job.planes, planes_in_task(&job));
+    int64_t tasks = ceil_div(job.planes, planes_in_task(&job));
     return oph_parallel_for(slope_sums_task, &job, tasks, job.planes * job.run);
 }
 
@@ -118,7 +117,7 @@ OPH_INLINE void curve_values(int is_gelu, int is_gradient, Curve job, int64_t at
 }
 
 OPH_INLINE int curve_block(int is_gelu, int is_gradient, Curve job, int64_t block) {
-    int64_t at = block * BLOCK, end = least(at + BLOCK, job.size);
+    int64_t at = block * BLOCK, end = smaller(at + BLOCK, job.size);
     for (; at + LANES <= end; at += LANES) curve_values(is_gelu, is_gradient, job, at, LANES);
     if (at < end) curve_values(is_gelu, is_gradient, job, at, end - at);
     return OPH_OK;
@@ -132,5 +131,5 @@ static int curve_task(void *closure, int64_t block) {
 }
 
 static int run_curve(Curve job) {
-    return oph_parallel_for(curve_task, &job, parts_of(job.size, BLOCK), 8 * job.size);
+    return oph_parallel_for(curve_task, &job, ceil_div(job.size, BLOCK), 8 * job.size);
 }

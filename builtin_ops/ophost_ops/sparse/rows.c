@@ -2,7 +2,7 @@
  * Arrays are contiguous and do not overlap. Any count may be 0. No allocation, no state. */
 #include <string.h>
 
-#include "ophost.h"
+#include "../common/loops.h"
 
 enum {
     LINE = 64,            /* bytes in a cache line */
@@ -14,8 +14,6 @@ enum {
 };
 
 enum { IDS_INT32, IDS_INT64, IDS_FLOAT32, IDS_FLOAT64 }; /* a `kind` of ids */
-
-OPH_INLINE int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 /* Further than 8 lines, the processor's own prefetcher has taken over. */
 OPH_INLINE void fetch(const char *row, int64_t bytes) {

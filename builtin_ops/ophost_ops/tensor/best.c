@@ -56,7 +56,8 @@ static int best_task(void *closure, int64_t index) {
     for (int64_t i = first; i < first + job.lines_per_task && i < job.lines; i++) {
         const char *data = (const char *)job.data + i * job.length * job.item_bytes;
         int64_t *heap = job.positions + i * job.count;
-        if (job.item_bytes == 8) select_from((Line){data, 1, job.sign}, job.length, heap, job.count);
+        if (job.item_bytes == 8)
+            select_from((Line){data, 1, job.sign}, job.length, heap, job.count);
         else select_from((Line){data, 0, job.sign}, job.length, heap, job.count);
     }
     return OPH_OK;

@@ -25,7 +25,8 @@ OPH_EXPORT int join(const void *indices, int64_t index_bytes, int64_t *positions
         int64_t extent = extents[axis];
         for (int64_t i = 0; i < count; i++) {
             double index = index_at(indices, index_bytes, axis * count + i);
-            if (!(index > -extent - 1 && index < extent && extent)) return positions[0] = -1, OPH_OK;
+            if (!(index > -extent - 1 && index < extent && extent))
+                return positions[0] = -1, OPH_OK;
             int64_t whole = index;
             positions[i] = (axis ? positions[i] * extent : 0) + whole + (whole < 0) * extent;
         }

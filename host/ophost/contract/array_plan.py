@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 # An operator may return memory that lives on: a state, a table from `prepare`, a buffer that it
 # reuses, or another of its results. Reference counts tell: this is the count of an item that only
 # its list holds, and of a base that only one view holds, while `getrefcount` looks at it.
-_HELD_ONCE = 2
+HELD_ONCE = 2
 
 
 class ArrayPlan(Plan):
@@ -63,8 +63,8 @@ class ArrayPlan(Plan):
         self.kept_outputs = [p for p in enumerate(self.names.outputs) if p[1] in needed]
         forward, backward = type(op).forward, type(op).backward
         self._is_async = has_async_methods(type(op))
-        self._forward_takes_call = _takes_call(forward, len(specs) + len(self._gaps))
-        self._backward_takes_call = _takes_call(backward, self._incoming + len(self._needs))
+        self._forward_takes_call = takes_call(forward, len(specs) + len(self._gaps))
+        self._backward_takes_call = takes_call(backward, self._incoming + len(self._needs))
 
     def _wide(self, dtype: DType) -> DType:
         return FLOAT32 if self._widens and dtype == FLOAT16 else dtype
@@ -189,7 +189,7 @@ class ArrayPlan(Plan):
         out: Sequence[NDArray] | None,
     ) -> NDArray:
         """Wrap a result, copying it unless the memory is the result's alone."""
-        is_unshared = getrefcount(results[index]) == _HELD_ONCE
+        is_unshared = getrefcount(results[index]) == HELD_ONCE
         result, spec = results[index], self.out_specs[index]
         if (
             type(result) is not ndarray
@@ -206,7 +206,7 @@ class ArrayPlan(Plan):
             return out[index]
         # A view of an input is read-only, as the input is.
         if result.flags.carray:
-            if is_unshared and (result.base is None or getrefcount(result.base) == _HELD_ONCE):
+            if is_unshared and (result.base is None or getrefcount(result.base) == HELD_ONCE):
                 return NDArray(result, spec, Storage())
         elif self.prop.returns_view and result.flags.c_contiguous:
             source = inputs[0]
@@ -263,7 +263,7 @@ class ArrayPlan(Plan):
         return None if need is None else self._widen(need)
 
     def _accept_gradient(self, index: int, results: list[Any]) -> NDArray:
-        is_unshared = getrefcount(results[index]) == _HELD_ONCE
+        is_unshared = getrefcount(results[index]) == HELD_ONCE
         result, spec = results[index], self.in_specs[index]
         if type(result) is not ndarray or result.shape != spec.shape or result.dtype != spec.dtype:
             name = self.names.arguments[index]
@@ -277,7 +277,7 @@ class ArrayPlan(Plan):
         flags = result.flags
         if flags.c_contiguous and not flags.writeable:  # an array that backward was given
             return NDArray(result, spec, Storage())
-        is_unshared &= result.base is None or getrefcount(result.base) == _HELD_ONCE
+        is_unshared &= result.base is None or getrefcount(result.base) == HELD_ONCE
         if not (is_unshared and flags.carray):
             result, results[index] = copy_of(result, self.ctx)._data, None
         storage = Storage()
@@ -309,7 +309,7 @@ def _checked(result: Any, what: str, shape: PartialShape, dtype: DType) -> Array
 
 
 @functools.lru_cache(maxsize=4096)
-def _takes_call(method: Callable[..., Any], arrays: int) -> bool:
+def takes_call(method: Callable[..., Any], arrays: int) -> bool:
     """Whether the method asks for a `Call`. Raises if it cannot take that many arrays."""
     signature = inspect.signature(method)
     options = dict.fromkeys(signature.parameters.keys() & {"call", "on_complete"})

@@ -130,7 +130,7 @@ class ClassicPlan(Plan):
             _collect_states(aux, inputs[self.arguments :])
         if spec is not None and out_data[0] is first and first._entry is None:
             return outputs
-        _collect(out_data, outputs)
+        collect_assigned(out_data, outputs)
         # An output that the operator has recorded stays on that tape, under its own wrapper.
         return [array._rewrapped() for array in outputs]
 
@@ -149,7 +149,7 @@ class ClassicPlan(Plan):
             in_grad = [grad]
             op.backward(["write"], out_grads, inputs, outputs, in_grad, [])
             if in_grad[0] is not grad:
-                _collect(in_grad, [grad])
+                collect_assigned(in_grad, [grad])
             grad._data.setflags(False)  # type: ignore[call-arg]
             return [grad]
         for grad in out_grads:
@@ -171,13 +171,13 @@ class ClassicPlan(Plan):
         op.backward(requests, out_grads, inputs, outputs, in_grad, aux)
         if aux:
             _collect_states(aux, states)
-        _collect(in_grad, grads)
+        collect_assigned(in_grad, grads)
         for grad in grads:
             grad._data.setflags(False)  # type: ignore[call-arg]
         return grads  # type: ignore[return-value]
 
 
-def _collect(returned: list[Any], arrays: list[NDArray]) -> None:
+def collect_assigned(returned: list[Any], arrays: list[NDArray]) -> None:
     """Honour `out_data[0] = value`, which only sets an item of the list and in MXNet is lost."""
     for value, array in zip(returned, arrays, strict=False):
         if value is not array and value is not None:

@@ -7,7 +7,7 @@ from typing import Any
 from ophost.array.ndarray import NDArray, copy_of
 from ophost.array.spec import Spec, spec_of
 from ophost.array.storage import Storage
-from ophost.contract.array_plan import ArrayPlan
+from ophost.contract.array_plan import HELD_ONCE, ArrayPlan
 from ophost.contract.call import Call
 from ophost.contract.inference import PartialShape, fits
 from ophost.contract.plan import Gradients, Plan
@@ -16,8 +16,6 @@ from ophost.runtime.buffer import DeviceBuffer
 from ophost.runtime.context import CPU, Context
 from ophost.runtime.dtypes import DType
 from ophost.runtime.streams import drawing_for
-
-_HELD_ONCE = 2  # as in `array_plan`
 
 
 def _raw(value: Any) -> Any:
@@ -109,9 +107,9 @@ class DeviceArrayPlan(ArrayPlan):
 
     def _adopt(self, index: int, results: list[Any], dtype: DType) -> NDArray:
         """Wrap a result, copying it unless the memory is the result's alone."""
-        is_unshared = getrefcount(results[index]) == _HELD_ONCE
+        is_unshared = getrefcount(results[index]) == HELD_ONCE
         result, results[index] = results[index], None
-        is_unshared &= result.base is None or getrefcount(result.base) == _HELD_ONCE
+        is_unshared &= result.base is None or getrefcount(result.base) == HELD_ONCE
         data: Any = DeviceBuffer(result, self.ctx.device)
         if is_unshared and data.c_contiguous and data.ndim and data.dtype == dtype:
             return NDArray(data, spec_of(data.shape, dtype, self.ctx), Storage())

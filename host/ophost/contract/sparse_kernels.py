@@ -12,9 +12,9 @@ from ophost.array.sparse import BaseSparseNDArray, converted, wrap, wrap_as, zer
 from ophost.array.sparse_data import SparseData
 from ophost.array.spec import Spec, spec_of
 from ophost.array.storage import Storage
-from ophost.contract.array_plan import _HELD_ONCE, ArrayPlan, _takes_call
+from ophost.contract.array_plan import HELD_ONCE, ArrayPlan, takes_call
 from ophost.contract.call import Call
-from ophost.contract.classic_plan import ClassicPlan, _collect
+from ophost.contract.classic_plan import ClassicPlan, collect_assigned
 from ophost.contract.plan import Gradients, Plan
 from ophost.errors import ContractError
 from ophost.runtime.dtypes import Array
@@ -59,7 +59,7 @@ class ArrayKernel:
     def _run(self, op: Any, method: str, arrays: list[Any], call: SparseCall) -> list[Any]:
         function = getattr(type(self._dense.prop), method)
         call._op, call._plan_for = op, self._plan_for
-        options = {"call": call} if _takes_call(function, len(arrays)) else {}
+        options = {"call": call} if takes_call(function, len(arrays)) else {}
         results = function(op, *arrays, **options)
         return [*results] if isinstance(results, (tuple, list)) else [results]
 
@@ -171,7 +171,7 @@ def _accepted(
     results: list[Any], index: int, spec: Spec | None, name: str, is_writable: bool = True
 ) -> NDArray:
     """Wrap a sparse result, copying its values unless they are the result's alone."""
-    is_unshared = getrefcount(results[index]) == getrefcount(results[index].data) == _HELD_ONCE
+    is_unshared = getrefcount(results[index]) == getrefcount(results[index].data) == HELD_ONCE
     value = results[index]._sealed()
     data = value.data
     if spec is None or (value.shape, data.dtype) != (spec.shape, spec.dtype):
@@ -179,7 +179,7 @@ def _accepted(
         raise ContractError(
             f"{name} should have {inferred} from the inference, but is {data.dtype} {value.shape}"
         )
-    is_unshared &= data.base is None or getrefcount(data.base) == _HELD_ONCE
+    is_unshared &= data.base is None or getrefcount(data.base) == HELD_ONCE
     if not (is_unshared and data.flags.carray):
         value = value.with_data(data.copy())
     if value.stype == spec.stype:
@@ -211,8 +211,8 @@ class ClassicKernel:
         outputs = [zeros_of(spec) if spec else dense._unsized(i) for i, spec in enumerate(specs)]
         out_data, states = outputs.copy(), aux.copy()
         op.forward(is_train, ["write"] * len(outputs), in_data, out_data, aux)
-        _collect(aux, states)
-        _collect(out_data, outputs)
+        collect_assigned(aux, states)
+        collect_assigned(out_data, outputs)
         return [array._rewrapped() for array in outputs]
 
     def backward(
@@ -235,6 +235,6 @@ class ClassicKernel:
         in_data = [x._read_only() if x.stype != "default" else x for x in inputs[:count]]
         outputs = [y._read_only() if y.stype != "default" else y for y in outputs]
         op.backward(requests, out_grads, in_data, outputs, in_grad, aux)
-        _collect(aux, states)
-        _collect(in_grad, grads)
+        collect_assigned(aux, states)
+        collect_assigned(in_grad, grads)
         return [grad._read_only() for grad in grads]

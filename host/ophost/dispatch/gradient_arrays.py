@@ -10,7 +10,7 @@ from ophost.array.ndarray import NDArray, copy_of
 from ophost.array.sparse import wrap, zeros_of
 from ophost.array.spec import Spec
 from ophost.array.storage import Storage
-from ophost.contract.array_plan import _HELD_ONCE
+from ophost.contract.array_plan import HELD_ONCE
 from ophost.errors import ParameterError, ShapeError
 from ophost.runtime.locks import fork_safe_lock
 
@@ -58,15 +58,15 @@ def add_into(grads: list[Any], index: int, term: NDArray) -> None:
 
 def _is_unshared(grads: list[Any], index: int) -> bool:
     """A backward may hand a spare gradient on to two inputs, or keep it. Reference counts tell."""
-    if getrefcount(grads[index]) != _HELD_ONCE:
+    if getrefcount(grads[index]) != HELD_ONCE:
         return False
     grad = grads[index]
     return (
         type(grad) is NDArray
         and type(grad._data) is np.ndarray
         and not (grad._storage.is_busy or grad._storage.exposed)
-        and getrefcount(grad._storage) == _HELD_ONCE
-        and getrefcount(grad._data) == getrefcount(grad._data.base) == _HELD_ONCE
+        and getrefcount(grad._storage) == HELD_ONCE
+        and getrefcount(grad._data) == getrefcount(grad._data.base) == HELD_ONCE
     )
 
 
