@@ -78,7 +78,7 @@ def parallel_build_ext() -> type:
             extension = self.ext_map.get(fullname)
             if extension and str(_HEADER) in extension.depends:
                 return f"{Path(*fullname.split('.'))}.abi3.so"
-            return super().get_ext_filename(fullname)
+            return str(super().get_ext_filename(fullname))  # type: ignore[no-untyped-call]
 
         def build_extension(self, extension: "Extension") -> None:
             # A folder for each, since the variants of a source share their object file's name.
