@@ -12,7 +12,7 @@ from support import run_python
 ALLOWED = {
     *"array autograd base compat contract dispatch errors namespace nd operator".split(),  # noqa: SIM905
     *"operator_table random registry sampling version".split(),  # noqa: SIM905
-    *(f"runtime.{name}" for name in ("context", "dtypes", "memory", "modes", "streams")),
+    *(f"runtime.{name}" for name in ("context", "dtypes", "locks", "memory", "modes", "streams")),
 }
 ALLOWED_STANDARD = {"copy", "dataclasses", "heapq", "pkgutil", "threading", "zlib"}
 
