@@ -143,7 +143,7 @@ def test_long_runs_of_layers_with_shortcuts(seed, host):
     rng, values = np.random.default_rng(seed), [conv(sym.Variable("data"))]
     for _ in range(150):
         x = conv(values[-1], int(rng.choice([1, 3])), num_group=int(rng.choice([1, CHANNELS])))
-        values.append(sym.clip(x + values[-min(rng.geometric(0.3), len(values))], -1, 1) * 0.5)
+        values.append(sym.clip(x * 0.25 + values[-min(rng.geometric(0.3), len(values))], -1, 1))
     net = sym.Group([values[-1], values[rng.integers(20)]])
     executor = bound(net, filled(net, data=(2, 3, 9, 11)))
     assert operators_of(executor)["_fused_layers"] >= 3

@@ -1,7 +1,7 @@
 # Generated from the package's modules. While it is stale they are all imported, which is slower.
 # fmt: off
 # ruff: noqa
-CHECKSUM = 3818128781
+CHECKSUM = 2872827271
 OPERATORS = [
     ["_sparse_adagrad_update", ".updates", ["adagrad_update"], 0],
     ["adam_update", ".updates", [], 0],

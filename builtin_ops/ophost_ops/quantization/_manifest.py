@@ -1,7 +1,7 @@
 # Generated from the package's modules. While it is stale they are all imported, which is slower.
 # fmt: off
 # ruff: noqa
-CHECKSUM = 1598779137
+CHECKSUM = 3525973795
 OPERATORS = [
     ["_fused_quantized_conv", ".fused_layers", [], 0],
     ["_fused_quantized_fully_connected", ".fused_layers", [], 0],

@@ -1,7 +1,7 @@
 # Generated from the package's modules. While it is stale they are all imported, which is slower.
 # fmt: off
 # ruff: noqa
-CHECKSUM = 1004586650
+CHECKSUM = 1047133225
 OPERATORS = [
     ["_random_randint", ".choices", ["random_randint"], 0],
     ["_sample_multinomial", ".choices", ["sample_multinomial"], 0],

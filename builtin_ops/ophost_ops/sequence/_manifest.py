@@ -1,7 +1,7 @@
 # Generated from the package's modules. While it is stale they are all imported, which is slower.
 # fmt: off
 # ruff: noqa
-CHECKSUM = 1620771090
+CHECKSUM = 3688210454
 OPERATORS = [
     ["CTCLoss", ".ctc", ["ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss"], 0],
     ["_contrib_div_sqrt_dim", ".div_sqrt_dim", [], 0],

@@ -1,7 +1,7 @@
 # Generated from the package's modules. While it is stale they are all imported, which is slower.
 # fmt: off
 # ruff: noqa
-CHECKSUM = 1157938288
+CHECKSUM = 1029547713
 OPERATORS = [
     ["_contrib_box_iou", ".boxes.box_iou", [], 0],
     ["_contrib_box_nms", ".boxes.box_nms", ["_contrib_box_non_maximum_suppression"], 0],
