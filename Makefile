@@ -96,10 +96,13 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Bytecode is compiled first, as an installed package has it.
 bench: .venv/installed
+	$(BIN)/python -m compileall -q host builtin_ops
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE $(BIN)/python benchmarks/run.py $(ARGS)
 	$(BIN)/python benchmarks/scaling.py
 
 # Every operator, interface and command, briefly. ARGS=--help lists the options.
 bench-wide: .venv/installed
+	$(BIN)/python -m compileall -q host builtin_ops
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=benchmarks $(BIN)/python -m wide $(ARGS)

@@ -168,7 +168,7 @@ FAULTS = {
     "row length": (params(sparse((2, 3), [[1]], [0])), "inconsistent"),
     "pointers": (params(sparse((2, 2), [1], [0, 2, 1], [0])), "inconsistent"),
     "column twice": (params(sparse((1, 2), [1, 2], [0, 2], [1, 1])), "inconsistent"),
-    "vast sparse": (params(sparse((2**50, 1), [], [], [], stored=(0,))), "allocate"),
+    "vast sparse": (params(sparse((2**50, 1), [], [], [], stored=(0,))), "not enough memory"),
 }
 
 

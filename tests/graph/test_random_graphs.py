@@ -71,13 +71,16 @@ def build(F, inputs, seed):
 
 
 @pytest.mark.parametrize("width", [3, 9000], ids=["small", "pooled"])
-def test_the_executor_agrees_with_the_tape(operators, width):
+@pytest.mark.parametrize("passes", [False, True], ids=["as written", "fused"])
+def test_the_executor_agrees_with_the_tape(operators, width, passes):
+    operators.passes = passes
     with operators:
         for seed in range(300):
-            compare(seed + width, (2, width))
+            # A fused chain takes its functions from the C library, not from NumPy.
+            compare(seed + width, (2, width), rounding=1e-12 if passes else 0)
 
 
-def compare(seed, shape):
+def compare(seed, shape, rounding):
     rng = np.random.default_rng(seed)
     net = sym.Group(build(sym, map(sym.var, "abc"), seed))
     data = dict(zip("abc", rng.uniform(-0.7, 0.7, (3, *shape)), strict=True))
@@ -97,7 +100,8 @@ def compare(seed, shape):
         results += executor.forward(is_train=True)
         executor.backward(heads)
     for result, wanted in zip(results, expected * 3, strict=True):
-        np.testing.assert_array_equal(result.asnumpy(), wanted.asnumpy(), f"seed {seed}")
+        pair = result.asnumpy(), wanted.asnumpy()
+        np.testing.assert_allclose(*pair, rounding, rounding, err_msg=f"seed {seed}")
     for name, request in requests.items():
         wanted = leaves[name].grad.asnumpy() * {"null": 0, "write": 1, "add": 2}[request]
         np.testing.assert_allclose(grads[name].asnumpy(), wanted, 1e-9, 1e-12, True, f"seed {seed}")

@@ -1,5 +1,6 @@
 """Convolution, and Deconvolution, which is the same map in the other direction."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -113,22 +114,22 @@ class _Convolving(BiasedLayer):
 
     def _room_for(self, array: Array, is_last: bool, call: Call) -> Array:
         """Where to compute an array with its channels last, or first. `_finish` completes it."""
-        if is_last == self._is_channels_last:
+        was_last = self._is_channels_last
+        if is_last == was_last:
             return array
-        count, channels, extents = self._parts(array.shape)
-        shape = (count, *extents, channels) if is_last else (count, channels, *extents)
-        return call.scratch(shape, array.dtype)
+        shape, matrices = _turned(array.shape, was_last)
+        return array.reshape(shape) if 1 in matrices[1:] else call.scratch(shape, array.dtype)
 
     def _finish(self, computed: Array, array: Array) -> Array:
         if computed is not array:
-            transpose_matrices(_as_matrices(computed, not self._is_channels_last), array)
+            _turn(computed, not self._is_channels_last, array)
         return array
 
     def _arranged(self, array: Array, is_last: bool, call: Call) -> Array:
         moved = self._room_for(array, is_last, call)
         if moved is not array:
-            transpose_matrices(_as_matrices(array, self._is_channels_last), moved)
-            moved.setflags(write=False)  # as an input is, so that one compiled kernel takes both
+            _turn(array, not is_last, moved)
+            moved.setflags(False)  # type: ignore[call-arg]  # so that numba compiles one kernel
         return moved
 
     def forward(self, data: Array, weight: Array, bias: Array | None, *, call: Call) -> Array:
@@ -180,11 +181,19 @@ class _Convolving(BiasedLayer):
         yield Sample("no groups", inputs, plain | {"num_group": 0}, raises=ParameterError)
 
 
-def _as_matrices(array: Array, is_last: bool) -> Array:
-    """The array with its spatial axes merged."""
+@functools.lru_cache(maxsize=1024)
+def _turned(shape: Shape, is_last: bool) -> tuple[Shape, Shape]:
+    """The shape with its channels at the other end, and that of the matrices to transpose."""
+    count, *rest = shape
     if is_last:
-        return array.reshape(len(array), math.prod(array.shape[1:-1]), array.shape[-1])
-    return array.reshape(*array.shape[:2], math.prod(array.shape[2:]))
+        return (count, rest[-1], *rest[:-1]), (count, math.prod(rest[:-1]), rest[-1])
+    return (count, *rest[1:], rest[0]), (count, rest[0], math.prod(rest[1:]))
+
+
+def _turn(source: Array, is_last: bool, out: Array) -> None:
+    matrices = _turned(source.shape, is_last)[1]
+    if 1 not in matrices[1:]:  # or else the two are the same memory
+        transpose_matrices(source.reshape(matrices), out)
 
 
 @register("Convolution", aliases=("Convolution_v1",))

@@ -1,7 +1,7 @@
 # Generated from the package's modules. While it is stale they are all imported, which is slower.
 # fmt: off
 # ruff: noqa
-CHECKSUM = 3795778599
+CHECKSUM = 4150416087
 OPERATORS = [
     ["_div_scalar", ".binary", ["_DivScalar"], 0],
     ["_equal", ".binary", ["_Equal"], 0],

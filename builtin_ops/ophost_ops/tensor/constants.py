@@ -148,8 +148,8 @@ class Linspace(TensorOp):
 
     @silently
     def forward(self, *, call: Call) -> Array:
-        values = call.xp.linspace(self.start, self.stop, self.num, endpoint=self.endpoint)
-        return store(values, call.output())
+        out = call.output()  # first, as it refuses an absurd size
+        return store(call.xp.linspace(self.start, self.stop, self.num, endpoint=self.endpoint), out)
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:
@@ -178,7 +178,12 @@ class Eye(TensorOp):
         return [], [self.dtype], []
 
     def forward(self, *, call: Call) -> Any:
-        return call.xp.eye(*self.output_shape(), self.k, dtype=self.dtype)
+        out = call.output()
+        out.fill(0)
+        (rows, columns), top, left = out.shape, max(-self.k, 0), max(self.k, 0)
+        if (length := min(rows - top, columns - left)) > 0:
+            out.reshape(-1)[top * columns + left :: columns + 1][:length] = 1
+        return out
 
     @classmethod
     def samples(cls, rng: np.random.Generator) -> Iterator[Sample]:

@@ -35,6 +35,7 @@ def allocating(what: str) -> Iterator[None]:
         raise AllocationError(f"there is not enough memory for {what:.200}") from error
 
 
+@functools.lru_cache(maxsize=4096)
 def _block_size(nbytes: int) -> int:
     """Round up by at most an eighth, so that similar sizes share blocks."""
     step = 1 << (nbytes.bit_length() - 4)

@@ -4,6 +4,7 @@ Going from features back to images, the pixels with the same remainders over the
 grid. Each grid is an ordinary convolution of the features with some of the taps.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -112,8 +113,9 @@ class Direct:
         #: Where each tap of the weight is among the packed ones.
         self.slots = np.argsort([*order, *unused]).astype(np.int64)
 
-    def correlate(self, images: Array, features: Array, weight: Array, call: Call) -> None:
-        """The weight's gradient. The direction is that from images to features."""
+    @functools.cached_property
+    def _split(self) -> tuple[Array, int, int, int]:
+        """`Split` of direct.h, its number of parts, the size of a room, and the number of tasks."""
         groups, channels, filters, taps = self._layer
         most = max(_ROWS // taps // SPARE * SPARE, min(SPARE // 2, _ROWS // taps), 1)
         channel_block = channels if channels * taps <= _ROWS else even_block(channels, most)
@@ -123,13 +125,16 @@ class Direct:
         run = even_block(ceil_div(self._pixels, count), _RUN)
         rows = channel_block * taps
         size = rows * filter_block + max(run, WIDEST_PANEL) * (rows + SPARE)
+        return table(count, channel_block, filter_block, run), count, size, tasks * count
 
+    def correlate(self, images: Array, features: Array, weight: Array, call: Call) -> None:
+        """The weight's gradient. The direction is that from images to features."""
+        split, count, size, tasks = self._split
         if self.padded_size:
             images, unpadded = call.scratch((self.padded_size,), np.float32), images
             LIBRARY.pad_images(self.padding, unpadded, images)
         parts = call.scratch((count, *weight.shape), np.float32) if count > 1 else weight
-        split = table(count, channel_block, filter_block, run)
-        space = rooms(size, tasks * count, call)
+        space = rooms(size, tasks, call)
         LIBRARY.correlate(self.sweeps[0], split, images, images.size, features, parts, *space)
         if count > 1:
             with np.errstate(all="ignore"):

@@ -62,6 +62,10 @@ class Direction(Route):
             (layer, is_transposed, turns, direct.slots.tolist())
         )  # hashed only once
 
+    @functools.cached_property
+    def neutral_terms(self) -> Array:
+        return neutral_terms(int(self.table[0]))
+
     def packed(self, weight: Array, index: int, call: Call) -> Array:
         def pack(packed: Array) -> Array:
             LIBRARY.pack_weights(*self._packing, weight, packed)
@@ -110,8 +114,9 @@ class TiledConvolution:
         out: Array,
         call: Call,
     ) -> None:
-        terms = neutral_terms(out.shape[-1])
+        terms = way.neutral_terms
         if bias is not None:
+            terms = terms.copy()
             terms[SHIFT, :-SPARE] = bias
         way.run(source, way.packed(weight, 1, call), Epilogue(terms), out, call)
 
