@@ -32,7 +32,16 @@ def peak_bytes(bind, run):
         tracemalloc.stop()
 
 
-def test_resnet18_inference_holds_at_most_twice_its_largest_layer(record_property):
+@pytest.fixture
+def two_threads():
+    """Each thread has about a megabyte of scratch space of its own."""
+    before = ophost.get_num_threads()
+    ophost.set_num_threads(2)
+    yield
+    ophost.set_num_threads(before)
+
+
+def test_resnet18_inference_holds_at_most_twice_its_largest_layer(record_property, two_threads):
     net, data = resnet18(ophost), nd.ones((1, 3, 224, 224))
     internals = net.get_internals()
     shapes = zip(internals.list_outputs(), internals.infer_shape(data=data.shape)[1], strict=True)

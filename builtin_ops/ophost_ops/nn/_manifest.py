@@ -1,7 +1,7 @@
 # Generated from the package's modules. While it is stale they are all imported, which is slower.
 # fmt: off
 # ruff: noqa
-CHECKSUM = 2731493529
+CHECKSUM = 2630794948
 OPERATORS = [
     ["Activation", ".activation", [], 0],
     ["BatchNorm", ".batch_norm", ["BatchNorm_v1", "CuDNNBatchNorm"], 0],

@@ -204,6 +204,9 @@ class Convolution(_Convolving):
     `(num_filter, *kernel, channels / num_group)`. An output axis has the extent
     `1 + (n + 2 * pad - dilate * (kernel - 1) - 1) // stride`.
 
+    Large float32 3x3 layers of stride 1 use Winograd's method, whose rounding error follows the
+    largest input within 4 pixels, not only those in the window. NaN and infinity do not spread.
+
     >>> data, weight = nd.array([[[1, 2, 4, 8]]]), nd.array([[[-1, 1]]])
     >>> nd.Convolution(data, weight, kernel=(2,), num_filter=1, no_bias=True).asnumpy().tolist()
     [[[1.0, 2.0, 4.0]]]
