@@ -21,6 +21,29 @@ def random_layer(rng):
     return (int(rng.integers(1, 4)), channels, *pair(*range(1, 30))), params | {"no_bias": False}
 
 
+@pytest.mark.parametrize("variant", ophost.instruction_sets())
+@pytest.mark.parametrize("name", ["Convolution", "Deconvolution"])
+@pytest.mark.parametrize("filters", [64, 131, 300])
+@pytest.mark.parametrize("kernel, stride, side", [(1, 1, 17), (1, 2, 9), (3, 2, 13)])
+def test_skipping_zeros_changes_no_result(kernel, stride, side, filters, name, variant):
+    params = {"kernel": (kernel,) * 2, "stride": (stride,) * 2, "pad": (kernel // 2,) * 2}
+    layer = getattr(sym, name)(sym.Variable("data"), num_filter=filters, no_bias=True, **params)
+    rng, (shapes, _, _) = np.random.default_rng(0), layer.infer_shape(data=(2, 128, side, side))
+    data, weight = (rng.normal(size=shape).astype(np.float32) for shape in shapes)
+    data = np.maximum(data, 0)
+    data[1, 5, 2, 2] = np.nan
+
+    def run(data):
+        with ophost.instruction_set(variant):
+            return layer.bind(ophost.cpu(), [data, weight]).forward()[0].asnumpy()
+
+    # Values that are too small to count, but that cannot be skipped.
+    np.testing.assert_allclose(run(data), run(data + np.float32(1e-20)), rtol=0, atol=1e-15)
+    assert np.isnan(run(data)[1]).any() and not np.isnan(run(data)[0]).any()
+    weight[0, 0] = np.inf
+    assert np.isnan(run(np.zeros_like(data))[:, 0, 0, 0]).all()
+
+
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("variant", ophost.instruction_sets())
 @pytest.mark.parametrize("name", ["Convolution", "Deconvolution"])

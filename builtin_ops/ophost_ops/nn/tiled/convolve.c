@@ -10,6 +10,7 @@
 #include "rooms.h"
 #include "strip.h"
 #include "weights.h"
+#include "zeros.h"
 
 #include "channelwise.h"
 #include "direct.h"
@@ -22,6 +23,7 @@ OPH_EXPORT int pack_weights(const int64_t *layer, const int64_t *slots, int is_t
                             const float *weight, float *packed) {
     const Layer *l = (const Layer *)layer;
     Packing job = {l, slots, weight, aligned(packed), is_transposed};
+    job.packed[packed_size(l)] = 0;
     int64_t size = l->groups * l->filters * l->channels * l->taps;
     return oph_parallel_for(pack_panel, &job, l->groups * panel_count(l), size);
 }

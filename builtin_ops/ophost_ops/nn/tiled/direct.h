@@ -75,6 +75,7 @@ typedef struct {
     const float *in, *packed;
     Epilogue epilogue;
     int64_t blocks, block_pixels, shares, panels_per_share;
+    bool may_skip;    /* the layer suits zeros.h */
     bool keeps_panel; /* consecutive tasks have the same weights, rather than the same pixels */
 } SweepJob;
 
@@ -89,15 +90,22 @@ static int sweep_block(void *closure, int64_t index) {
     int64_t sources[MOST_PIXELS], targets[MOST_PIXELS];
     locate(s, first, count, sources, targets);
 
-    Strip strip = {.sources = sources, .targets = targets, .segments = s->segments,
+    Strip strip = {.in = job->in, .sources = sources, .targets = targets, .segments = s->segments,
                    .segment_count = s->segment_count, .length = s->length,
                    .epilogue = &job->epilogue};
     int64_t panels = l->groups * panel_count(l), panel = share * job->panels_per_share;
+    uint64_t masks[MOST_MASKS];
+    bool skips = job->may_skip && mark_nonzero(&strip, count, masks);
     for (int64_t stop = smaller(panels, panel + job->panels_per_share); panel < stop; panel++) {
         Panel p = panel_at(l, panel);
         strip.in = job->in + p.group * l->channels;
         strip.panel = job->packed + p.offset + s->first_tap * l->channels * p.width;
         strip.columns = p.columns, strip.channel = p.group * l->filters + p.first;
+        if (skips && p.first + WIDE_PANELS * PANEL_WIDTH <= l->filters) {
+            multiply_nonzero(&strip, count, masks, l->taps * l->channels * PANEL_WIDTH);
+            panel += WIDE_PANELS - 1;
+            continue;
+        }
         strip.ahead = strip.ahead_end = strip.panel;
         if (panel + 1 < panels) {
             strip.ahead += l->taps * l->channels * p.width;
@@ -114,12 +122,20 @@ static int run_sweep(const Sweep *s, const float *in, const float *packed, Epilo
     int64_t panels = l->groups * panel_count(l);
     if (pixels == 0) return OPH_OK;
     SweepJob job = {s, in, packed, epilogue, .keeps_panel = l->filters * l->taps > 4 * pixels};
-    int64_t most = job.keeps_panel ? MOST_PIXELS : BLOCK_PIXELS;
+    job.may_skip = SKIPS_ZEROS && l->groups == 1 && l->filters >= WIDE_PANELS * PANEL_WIDTH &&
+                   s->segment_count && s->length % MASK_BITS == 0 && pixels >= 16 &&
+                   packed[packed_size(l)] == 0;
+    int64_t most = job.keeps_panel && !job.may_skip ? MOST_PIXELS : BLOCK_PIXELS;
     job.block_pixels =
         ceil_div(ceil_div(pixels, ceil_div(pixels, most)), MATMUL_ROWS) * MATMUL_ROWS;
     job.blocks = ceil_div(pixels, job.block_pixels);
     int64_t wanted = ceil_div(TASK_PRODUCTS, job.block_pixels * depth * PANEL_WIDTH);
     job.panels_per_share = smaller(wanted, ceil_div(panels * job.blocks, 8));
+    if (job.may_skip) { /* marking is repaid by several passes */
+        int64_t passes = smaller(4, ceil_div(panels * job.blocks, 4 * WIDE_PANELS));
+        passes = larger(passes, ceil_div(job.panels_per_share, WIDE_PANELS));
+        job.panels_per_share = passes * WIDE_PANELS;
+    }
     job.shares = ceil_div(panels, job.panels_per_share);
     int64_t work = pixels * depth * panels * PANEL_WIDTH / 8;
     return oph_parallel_for(sweep_block, &job, job.blocks * job.shares, work);

@@ -1,5 +1,5 @@
 /* Packed weights are (group, panel, tap, channel, filter). A panel has PANEL_WIDTH filters, but for
- * a group's last, which has whole vectors. */
+ * a group's last, which has whole vectors. One more float is 0, unless a weight is not finite. */
 #include "../../common/transpose.h"
 
 /* `channels` are summed over and `filters` come out, each counted within one group. */
@@ -8,6 +8,10 @@ typedef struct {
 } Layer;
 
 OPH_INLINE int64_t panel_count(const Layer *l) { return ceil_div(l->filters, PANEL_WIDTH); }
+
+OPH_INLINE int64_t packed_size(const Layer *l) {
+    return l->groups * whole_vectors(l->filters) * l->taps * l->channels;
+}
 
 /* `panel` counts through all groups. */
 typedef struct {
@@ -42,6 +46,7 @@ static int pack_panel(void *closure, int64_t index) {
     int64_t run = job->is_transposed ? 1 : larger(128 / taps / 4 * 4, 1);
     const float *weight = job->weight + p.group * l->filters * channels * taps;
     _Alignas(64) float turned[MOST_TAPS * WIDTH];
+    mask faults = {0};
     for (int64_t first = 0; first < channels; first += run)
         for (int64_t j = 0; j < p.columns; j += WIDTH) {
             int64_t count = smaller(run, channels - first), lanes = smaller(WIDTH, p.columns - j);
@@ -54,10 +59,14 @@ static int pack_panel(void *closure, int64_t index) {
             else transpose_float(from, filter_step, turned, WIDTH, lanes, count * taps);
             for (int64_t tap = 0; tap < taps; tap++) {
                 float *to = job->packed + p.offset + (job->slots[tap] * channels + first) * p.width;
-                for (int64_t c = 0; c < count; c++)
-                    store(to + c * p.width + j, load(turned + (c * taps + tap) * WIDTH));
+                for (int64_t c = 0; c < count; c++) {
+                    vec v = load(turned + (c * taps + tap) * WIDTH);
+                    store(to + c * p.width + j, v);
+                    faults |= (mask)(v - v);
+                }
             }
         }
+    if (vector_sum_f32((vec)faults) != 0) job->packed[packed_size(l)] = NAN;
     return OPH_OK;
 }
 
