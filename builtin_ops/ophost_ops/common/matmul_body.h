@@ -35,7 +35,8 @@ OPH_INLINE void TYPED(matmul_step)(int rows, int vectors, MATMUL_SUMS(REAL, sums
 }
 
 OPH_INLINE void TYPED(matmul_tile)(int rows, int vectors, int64_t columns, int64_t depth, MATRIX a,
-                                   const REAL *panel, REAL *c, int64_t c_step, bool accumulate) {
+                                   const REAL *panel, REAL *c, int64_t c_step, bool accumulate,
+                                   int64_t panel_step, REAL *copy) {
     MATMUL_SUMS(REAL, sums);
     const REAL *a_rows[MATMUL_ROWS];
     UNROLLED for (int i = 0; i < rows; i++) {
@@ -44,8 +45,15 @@ OPH_INLINE void TYPED(matmul_tile)(int rows, int vectors, int64_t columns, int64
         a_rows[i] = a.data + i * a.row_step;
         UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = (VECTOR){0};
     }
-    for (int64_t k = 0; k < depth; k++)
-        TYPED(matmul_step)(rows, vectors, sums, a_rows, k * a.column_step, panel + k * PANEL);
+    _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++, panel += panel_step) {
+        TYPED(matmul_step)(rows, vectors, sums, a_rows, k * a.column_step, panel);
+        if (!copy) continue;
+        UNROLLED for (int j = 0; j < vectors; j++)
+            ((VECTOR *)(copy + k * PANEL))[j] = ((const VECTOR *)panel)[j];
+        /* The next panel's rows are too far apart for the processor to fetch them itself. */
+        UNROLLED for (int at = 2 * PANEL - 1; at >= PANEL; at -= 64 / REAL_BYTES)
+            __builtin_prefetch(panel + at, 0, 2);
+    }
     int64_t last = (vectors - 1) * LANES;
     bool overhangs = columns < last + LANES;
     VECTOR edge[MATMUL_ROWS];
@@ -66,13 +74,20 @@ OPH_INLINE void TYPED(matmul_tile)(int rows, int vectors, int64_t columns, int64
         int64_t columns, int64_t depth, const MATRIX *a, const REAL *panel, REAL *c,             \
         int64_t c_step, bool accumulate) {                                                       \
         TYPED(matmul_tile)(rows, smaller(vectors, MATMUL_VECTORS), columns, depth, *a, panel, c, \
-                           c_step, accumulate);                                                  \
+                           c_step, accumulate, PANEL, NULL);                                     \
     }
 #define TILES(name, rows) \
     TILE(name, rows, 1) TILE(name, rows, 2) TILE(name, rows, 3) TILE(name, rows, 4)
 TILES(whole, MATMUL_ROWS) TILES(four, 4) TILES(two, 2) TILES(one, 1)
 #undef TILES
 #undef TILE
+
+/* A whole tile that reads B in place, and packs it for the others behind its own arithmetic. */
+static __attribute__((noinline, nonnull, unused)) void TYPED(matmul_packing)(
+    int64_t depth, MATRIX a, MATRIX b, REAL *panel, REAL *c, int64_t c_step, bool accumulate) {
+    TYPED(matmul_tile)(MATMUL_ROWS, MATMUL_VECTORS, PANEL, depth, a, b.data, c, c_step, accumulate,
+                       b.row_step, panel);
+}
 
 /* C (rows x columns) is, or gains, A (rows x depth) times a panel of 1 to PANEL columns. */
 static inline void TYPED(matmul_panel)(int64_t rows, int64_t columns, int64_t depth, MATRIX a,
@@ -145,20 +160,17 @@ static inline void TYPED(matmul)(int64_t rows, int64_t columns, int64_t depth, M
             high = rows - i < 2 * MATMUL_HEIGHT ? rows - i : MATMUL_HEIGHT;
             for (int64_t j = 0; j < columns; j += PANEL) {
                 int64_t wide = smaller(PANEL, columns - j);
-                TYPED(matmul_pack)(deep, wide, TYPED(matrix_from)(b, k, j), panel);
-                /* The next panel's rows are too far apart for the processor to fetch them itself.
-                 * A few are asked for before each slice, since many at once would block. */
-                const REAL *next = TYPED(matrix_from)(b, k, j + PANEL).data;
-                int64_t slices = b.column_step == 1 ? high / MATMUL_ROWS - 1 : 0;
-                int64_t lines = slices > 0 ? ceil_div(deep, slices) : 0;
-                for (int64_t row = 0, left = deep, tall; row < high; row += tall) {
-                    for (int64_t n = smaller(lines, left); n > 0; n--, left--, next += b.row_step)
-                        UNROLLED for (int at = PANEL - 1; at >= 0; at -= 64 / REAL_BYTES)
-                            __builtin_prefetch(next + at, 0, 2);
-                    tall = slices-- > 0 ? MATMUL_ROWS : high - row;
-                    TYPED(matmul_panel)(tall, wide, deep, TYPED(matrix_from)(a, i + row, k), panel,
-                                        c + (i + row) * c_step + j, c_step, accumulate || k > 0);
+                MATRIX source = TYPED(matrix_from)(b, k, j);
+                int64_t row = 0;
+                if (b.column_step == 1 && wide == PANEL && high >= MATMUL_ROWS) {
+                    TYPED(matmul_packing)(deep, TYPED(matrix_from)(a, i, k), source, panel,
+                                          c + i * c_step + j, c_step, accumulate || k > 0);
+                    row = MATMUL_ROWS;
+                } else {
+                    TYPED(matmul_pack)(deep, wide, source, panel);
                 }
+                TYPED(matmul_panel)(high - row, wide, deep, TYPED(matrix_from)(a, i + row, k),
+                                    panel, c + (i + row) * c_step + j, c_step, accumulate || k > 0);
             }
         }
     } while ((k += block) < depth);

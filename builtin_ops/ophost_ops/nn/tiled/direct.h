@@ -155,6 +155,21 @@ typedef struct {
     Rooms rooms;
 } CorrelationJob;
 
+OPH_INLINE void copy_pieces(float *to, int64_t pitch, const float *in, const int64_t *sources,
+                            int64_t count, int64_t size, const float *in_end) {
+    for (int64_t pixel = 0; pixel < count; pixel++, to += pitch) {
+        const float *from = in + sources[pixel];
+        if (in_end - from < size + WIDTH) {
+            memcpy(to, from, size * sizeof(float));
+            continue;
+        }
+        for (int64_t j = 0; j < size; j += WIDTH) {
+            store(to + j, load(from + j));
+            __asm__ volatile(""); /* or it becomes a call of memcpy */
+        }
+    }
+}
+
 static int correlate_block(void *closure, int64_t index) {
     CorrelationJob *job = closure;
     const Sweep *s = job->sweep;
@@ -180,20 +195,11 @@ static int correlate_block(void *closure, int64_t index) {
     for (int64_t first = begin; first < end; first += split->run) {
         int64_t count = smaller(split->run, end - first);
         locate(s, first, count, sources, targets);
-        for (int64_t pixel = 0; pixel < count; pixel++) {
-            float *to = windows + pixel * pitch;
-            for (int64_t segment = 0; segment < s->segment_count; segment++)
-                for (int64_t i = 0; i < pieces; i++, to += piece) {
-                    const float *from =
-                        in + sources[pixel] + s->segments[segment] + i * l->channels;
-                    if (job->in_end - from < piece + WIDTH) memcpy(to, from, piece * sizeof(float));
-                    else
-                        for (int64_t j = 0; j < piece; j += WIDTH) {
-                            store(to + j, load(from + j));
-                            __asm__ volatile(""); /* or it becomes a call of memcpy */
-                        }
-                }
-        }
+        /* Whole vectors are copied, so each piece overruns the next, which comes after it. */
+        for (int64_t segment = 0, column = 0; segment < s->segment_count; segment++)
+            for (int64_t i = 0; i < pieces; i++, column += piece)
+                copy_pieces(windows + column, pitch, in + s->segments[segment] + i * l->channels,
+                            sources, count, piece, job->in_end);
         const float *grad = job->grad + first * all_filters + group * l->filters + filter;
         matmul_f32(rows, filters, count, (matrix_f32){windows, 1, pitch},
                    (matrix_f32){grad, all_filters, 1}, sums, split->filter_block, first > begin);
