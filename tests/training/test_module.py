@@ -280,3 +280,23 @@ def test_mxnets_import_paths_load_on_demand():
         print(Module is mod.Module is ophost.module.Module and Uniform is init.Uniform)
     """
     assert run_python(code) == "True"
+
+
+def test_a_data_dependent_output_as_long_as_the_batch_is_not_cut_by_rows(host):
+    @mx.register("positives")
+    class Positives(mx.ArrayOp):
+        def infer_shape(self, in_shape):
+            return in_shape, [(-1,)], []
+
+        def forward(self, data):
+            return data[data > 0]
+
+    # The last batch is the third row and the first: two positives, both in the real row.
+    rows = np.float32([[-1, -2], [3, -4], [5, 6]])
+    net = mx.sym.positives(mx.sym.var("data"))
+    module = mx.mod.Module(net, label_names=None)
+    module.bind([("data", (2, 2))], for_training=False)
+    module.init_params()
+    assert module.predict(mx.io.NDArrayIter(rows, batch_size=2)).asnumpy().tolist() == [3, 5, 6]
+    model = mx.model.FeedForward(net, arg_params={}, aux_params={}, numpy_batch_size=2)
+    assert model.predict(rows).tolist() == [3, 5, 6]

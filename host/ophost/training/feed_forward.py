@@ -42,10 +42,10 @@ class _Prediction:
     """The batches of one call of `predict`, so that threads can share the executor."""
 
     def __init__(self, owner: "FeedForward", names: list[str]) -> None:
-        self._owner, self._names = owner, names
+        self._owner, self.symbol, self.data_names = owner, owner.symbol, names
 
     def forward(self, batch: Any, is_train: bool) -> None:
-        inputs = dict(zip(self._names, batch.data, strict=True))
+        inputs = dict(zip(self.data_names, batch.data, strict=True))
         self._outputs = self._owner._executor(inputs).forward(is_train, **inputs)
 
     def get_outputs(self) -> list[NDArray]:

@@ -25,6 +25,14 @@ class Padding:
         return [self.cut(array, axis) for array in arrays or ()]
 
 
+def _has_fixed_lengths(module: Any, batch: Any) -> bool:
+    """False if an output's length depends on the values, and so matches the batch's by chance."""
+    if module.symbol is None:
+        return True
+    shapes = {name: x.shape for name, x in zip(module.data_names, batch.data, strict=False)}
+    return all(shape and shape[0] for shape in module.symbol.infer_shape_partial(**shapes)[1])
+
+
 def infer(module: Any, batch: Any, layout: str | None = None) -> tuple[Any, Padding]:
     """Run the batch forward. Gives the batch as it ran, and the padding that is left to cut.
 
@@ -36,7 +44,8 @@ def infer(module: Any, batch: Any, layout: str | None = None) -> tuple[Any, Padd
         return batch, Padding()
     axis = DataDesc.get_batch_axis(layout)
     padding = Padding(batch.pad, batch.data[0].shape[axis])
-    if axis == 0 and all(len(output) == padding.size for output in module.get_outputs()):
+    is_by_rows = axis == 0 and all(len(output) == padding.size for output in module.get_outputs())
+    if is_by_rows and _has_fixed_lengths(module, batch):
         return batch, padding
     real = copy.copy(batch)
     real.data, real.label = padding.cut_all(batch.data, axis), padding.cut_all(batch.label, axis)
